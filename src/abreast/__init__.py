@@ -1,0 +1,1 @@
+"""Data-parallel LLM and vision-language inference for evaluation and RL rewards."""

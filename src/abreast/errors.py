@@ -1,0 +1,17 @@
+"""Every expected failure. A message names the cause and, where there is one, the remedy."""
+
+
+class AbreastError(Exception):
+    """The root of the tree. Commands print these without a traceback."""
+
+
+class UsageError(AbreastError):
+    """A setting, model name or input file is wrong. Commands exit with status 2."""
+
+
+class RequestError(AbreastError):
+    """One request cannot be answered as it stands, so sending it again would not help."""
+
+
+class ReplicaError(AbreastError):
+    """A replica did not start, or failed at its work. Another one might succeed."""
