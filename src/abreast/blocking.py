@@ -1,0 +1,80 @@
+"""The one background event loop. Fleets live on it, so any thread or loop may call them."""
+
+import asyncio
+import os
+import threading
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from functools import partial
+from typing import Any, TypeVar
+
+import uvloop
+
+from abreast.errors import UsageError
+
+T = TypeVar("T")
+
+_CLEAN_UP_SECONDS = 15
+_lock = threading.Lock()
+_loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process: a fork does not inherit threads
+
+
+def loop() -> asyncio.AbstractEventLoop:
+    """The background loop, started on first use."""
+    pid = os.getpid()
+    with _lock:
+        if pid not in _loops:
+            _loops[pid] = uvloop.new_event_loop()
+            threading.Thread(target=_loops[pid].run_forever, name="abreast", daemon=True).start()
+        return _loops[pid]
+
+
+def run(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Wait for a coroutine. Ctrl-C cancels it, and lets it clean up before the caller goes on."""
+    if asyncio._get_running_loop() is loop():
+        coroutine.close()
+        raise UsageError("a blocking call was made on abreast's own loop: await its async form")
+    ended = threading.Event()
+
+    async def watched() -> T:
+        try:
+            return await coroutine
+        finally:
+            ended.set()
+
+    future = asyncio.run_coroutine_threadsafe(watched(), loop())
+    try:
+        return future.result()
+    except BaseException:
+        if future.cancel():
+            ended.wait(_CLEAN_UP_SECONDS)
+        raise
+
+
+async def call(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Await a coroutine on the background loop, from that loop or any other."""
+    if asyncio.get_running_loop() is loop():
+        return await coroutine
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, loop()))
+
+
+async def stream(
+    produce: Callable[[Callable[[T], object]], Coroutine[Any, Any, None]],
+) -> AsyncGenerator[T, None]:
+    """Run `produce(emit)` on the background loop and yield what it emits. Closing cancels it.
+
+    The producer never waits for the reader, so a slow reader holds no replica's slot.
+    """
+    here = asyncio.get_running_loop()
+    items: asyncio.Queue[Any] = asyncio.Queue()
+    if here is loop():
+        task = here.create_task(produce(items.put_nowait))
+    else:
+        task = here.create_task(call(produce(partial(here.call_soon_threadsafe, items.put_nowait))))
+    task.add_done_callback(items.put_nowait)
+    try:
+        while (item := await items.get()) is not task:
+            yield item
+        task.result()
+    finally:
+        if not task.cancel() and not task.cancelled():
+            task.exception()  # the reader left first, so nobody is owed this error

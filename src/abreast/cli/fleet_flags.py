@@ -1,0 +1,86 @@
+"""The fleet flags. A command takes them all with one parameter, `fleet_flags: FleetFlags`."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any
+
+import typer
+
+from abreast.errors import UsageError
+from abreast.fleet import Fleet
+
+
+def _flag(text: str, *names: str, **options: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel="Fleet", **options)
+
+
+@dataclass
+class FleetFlags:
+    engine: Annotated[str, _flag("builtin, vllm, sglang or llamacpp.")] = "builtin"
+    replicas: Annotated[
+        int | None, _flag("Copies of the model.", show_default="one per GPU, else 1")
+    ] = None
+    tensor_parallel: Annotated[int, _flag("GPUs for each replica (not builtin).")] = 1
+    dtype: Annotated[str, _flag("auto, bfloat16, float16 or float32.")] = "auto"
+    max_context: Annotated[
+        int | None, _flag("Most tokens of prompt and reply.", show_default="the model's")
+    ] = None
+    lora: Annotated[str | None, _flag("A LoRA adapter to apply.")] = None
+    trust_remote_code: Annotated[
+        bool, _flag("Run code that comes with the model.", "--trust-remote-code")
+    ] = False
+    deterministic: Annotated[
+        bool, _flag("Turn on vLLM's or SGLang's batch-invariant mode.", "--deterministic")
+    ] = False
+    engine_arg: Annotated[
+        list[str] | None, _flag("An engine's own option. Repeatable.", metavar="NAME=VALUE")
+    ] = None
+    engine_command: Annotated[
+        str | None, _flag("The engine's executable, if it is in another environment.")
+    ] = None
+    url: Annotated[
+        list[str] | None,
+        _flag("Use a running server and launch nothing. Repeatable.", "--url", "--worker-urls"),
+    ] = None
+    url_key: Annotated[
+        str | None, _flag("The API key of those servers.", envvar="ABREAST_URL_KEY")
+    ] = None
+    concurrency: Annotated[
+        int | None, _flag("Most requests in flight.", show_default="the replicas' slots")
+    ] = None
+    start_timeout: Annotated[
+        float | None, _flag("Seconds for a replica to become ready.", show_default="1800")
+    ] = None
+    stall_timeout: Annotated[
+        float, _flag("Seconds without progress before a replica is given up.")
+    ] = 120.0
+    log_dir: Annotated[
+        str | None, _flag("Where replicas' logs go.", show_default="a temporary folder")
+    ] = None
+
+    def fleet(self, model: str | None) -> Fleet:
+        """The Fleet that these flags describe. It is not started yet."""
+        flags = asdict(self)
+        engine_args = dict(map(_engine_arg, flags.pop("engine_arg") or ()))
+        return Fleet(model, engine_args=engine_args, **flags)
+
+
+def _engine_arg(text: str) -> tuple[str, Any]:
+    """Read `name=value`. The value is JSON or else text, and a bare name is true."""
+    name, equals, value = text.partition("=")
+    if not name or " " in name:
+        raise UsageError(f"--engine-arg takes name=value, not {text!r}")
+    try:
+        return name, json.loads(value) if equals else True
+    except ValueError:
+        return name, {"True": True, "False": False}.get(value, value)
+
+
+def spread_worker_urls(arguments: list[str]) -> list[str]:
+    """Rewrite vllm-router's `--worker-urls A B` as a repeated flag, which typer can read."""
+    spread: list[str] = []
+    for argument in arguments:
+        if spread[-2:-1] == ["--worker-urls"] and "://" in argument and argument[0] != "-":
+            spread.append("--worker-urls")
+        spread.append(argument)
+    return spread

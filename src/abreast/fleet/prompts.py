@@ -1,0 +1,58 @@
+"""The forms of prompt that `Fleet.generate` takes, as Requests."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from abreast.errors import RequestError, UsageError
+from abreast.model import Message, Request, Sampling, sample_seed
+
+Prompt = str | list[Message] | list[int] | Request
+"""One user turn, a conversation, token ids, or a whole Request."""
+
+
+def to_requests(prompts: Iterable[Prompt], n: int, options: dict[str, Any]) -> list[Request]:
+    """`n` Requests for each prompt, each with a seed of its own."""
+    if isinstance(prompts, str | dict | Request):
+        raise UsageError("generate takes a list of prompts: put this one in a list")
+    if n < 1:
+        raise UsageError(f"n must be at least 1, not {n}")
+    if isinstance(options.get("stop"), str):
+        options = options | {"stop": [options["stop"]]}
+    shared = _changed(Sampling(), options)
+    requests = []
+    for row, prompt in enumerate(prompts):
+        if isinstance(prompt, Request):
+            request = replace(prompt, sampling=_changed(prompt.sampling, options))
+        else:
+            request = _request(prompt, row, shared)
+        keeps_seed = isinstance(prompt, Request) and n == 1 and "seed" not in options
+        for sample in range(n):
+            seed = request.sampling.seed
+            if not keeps_seed:
+                seed = sample_seed(seed, row, sample)
+            requests.append(replace(request, sampling=replace(request.sampling, seed=seed)))
+    return requests
+
+
+def _changed(sampling: Sampling, options: dict[str, Any]) -> Sampling:
+    try:
+        return msgspec.convert(asdict(sampling) | options, Sampling) if options else sampling
+    except (msgspec.ValidationError, RequestError) as error:
+        raise UsageError(f"bad sampling setting: {error}") from None
+
+
+def _request(prompt: Any, row: int, sampling: Sampling) -> Request:
+    match prompt:
+        case str():
+            return Request(messages=[{"role": "user", "content": prompt}], sampling=sampling)
+        case [dict(), *_]:
+            return Request(messages=list(prompt), sampling=sampling)
+        case [int(), *_]:
+            return Request(prompt=list(prompt), sampling=sampling)
+    raise UsageError(
+        f"prompt {row} must be text, a list of messages, a list of token ids or a Request, "
+        f"not {prompt!r:.80}"
+    )

@@ -1,0 +1,77 @@
+"""What a Fleet is asked to be."""
+
+from typing import Any, Literal, get_args
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from abreast.errors import UsageError
+
+EngineName = Literal["builtin", "vllm", "sglang", "llamacpp"]
+
+_POSITIVE = (
+    "replicas", "tensor_parallel", "max_context", "concurrency", "start_timeout", "stall_timeout",
+)  # fmt: skip
+_LAUNCH_ONLY: dict[str, Any] = {
+    "replicas": None, "tensor_parallel": 1, "dtype": "auto", "max_context": None, "lora": None,
+    "trust_remote_code": False, "deterministic": False, "engine_args": {}, "engine_command": None,
+}  # fmt: skip
+
+
+class FleetSettings(Struct, frozen=True, kw_only=True):
+    """Fields are named after the fleet flags. No secret is kept here, so runs may record it."""
+
+    model: str | None = None  # with `url`, the served name; by default the server's only model
+    engine: EngineName = "builtin"
+    replicas: int | None = None  # default: one for each GPU, else 1
+    tensor_parallel: int = 1
+    dtype: str = "auto"
+    max_context: int | None = None
+    lora: str | None = None
+    trust_remote_code: bool = False
+    deterministic: bool = False
+    engine_args: dict[str, Any] = {}
+    engine_command: str | None = None
+    url: tuple[str, ...] = ()
+    concurrency: int | None = None
+    start_timeout: float | None = None
+    stall_timeout: float = 120.0
+    log_dir: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.engine not in get_args(EngineName):
+            names = ", ".join(get_args(EngineName))
+            raise UsageError(f"there is no engine {self.engine!r}: choose from {names}")
+        for name in _POSITIVE:
+            value = getattr(self, name)
+            if value is not None and not value > 0:
+                raise UsageError(f"{_flag(name)} must be above 0, not {value}")
+        if not self.model and not self.url:
+            raise UsageError("name a model to launch, or a running server with --url")
+        for name, default in _LAUNCH_ONLY.items():
+            if self.url and getattr(self, name) != default:
+                raise UsageError(
+                    f"{_flag(name)} has no effect on a server that is already running: "
+                    "leave it out, or leave out --url"
+                )
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-").replace("engine-args", "engine-arg")
+
+
+def server_root(url: str) -> str:
+    """A server's address without the `/v1` or the route that users often give with it."""
+    try:
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise UsageError(f"{url!r} is not a server's address, such as http://127.0.0.1:8000")
+    if "@" in parts.netloc:
+        raise UsageError("a server's address may not hold a password: give a key with --url-key")
+    path = parts.path.rstrip("/")
+    for suffix in ("/completions", "/chat", "/v1"):
+        path = path.removesuffix(suffix)
+    return f"{parts.scheme}://{parts.netloc}{path}"
