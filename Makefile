@@ -19,3 +19,11 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+.peers/%/installed:
+	PYTHON=$(PYTHON) tests/peers/install.sh $*
+
+# llama.cpp comes second: its model is converted in the vLLM environment.
+.PHONY: test-peers
+test-peers: .venv/installed .peers/vllm/installed .peers/llamacpp/installed
+	$(BIN)/pytest -m peers
