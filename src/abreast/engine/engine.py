@@ -1,0 +1,109 @@
+"""The builtin engine as a Model."""
+
+import asyncio
+import gc
+import logging
+import sys
+from collections.abc import AsyncGenerator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
+from typing import TypeVar
+
+import torch
+
+from abreast.engine.grammar import Grammars, is_constrained
+from abreast.engine.loop import Mailbox, StepLoop
+from abreast.engine.reply import Reply
+from abreast.engine.threads import cores, use_threads
+from abreast.errors import ReplicaError, RequestError
+from abreast.model import Chunk, ModelInfo, Request
+from abreast.settings import EngineSettings
+
+_PREPARERS = 4  # threads that tokenize and process images; more would only fight for the GIL
+# The step thread gives the GIL up many times a step. By default it would wait 5 ms, longer
+# than a step on a GPU, each time that the event loop is busy.
+_SWITCH_SECONDS = 0.0002
+
+_log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+class Engine:
+    """Loading blocks. An engine tunes the interpreter, so it belongs in a process of its own."""
+
+    def __init__(self, settings: EngineSettings) -> None:
+        self._name = settings.model
+        self._steps = StepLoop(settings)
+        self._loaded = loaded = self._steps.loaded
+        checkpoint = loaded.checkpoint
+        self._grammars = Grammars(checkpoint.tokenizer, checkpoint.vocabulary, checkpoint.eos)
+        self._preparers = ThreadPoolExecutor(
+            min(_PREPARERS, cores(settings)), "abreast-prepare", use_threads, (settings,)
+        )
+        for note in loaded.notes:
+            _log.warning(note)
+        if checkpoint.model.device.type == "cuda":
+            sys.setswitchinterval(_SWITCH_SECONDS)
+            gc.freeze()  # a full collection of transformers' objects would stall dozens of steps
+
+    async def info(self) -> ModelInfo:
+        loaded, model = self._loaded, self._loaded.checkpoint.model
+        on_gpu = model.device.type == "cuda"
+        libraries = ("torch", "transformers", "tokenizers", "triton" if on_gpu else "numba")
+        return ModelInfo(
+            name=self._name,
+            context=loaded.context,
+            slots=loaded.limits.slots,
+            engine="builtin",
+            device=torch.cuda.get_device_name() if on_gpu else "cpu",
+            dtype=str(model.dtype).removeprefix("torch."),
+            exact=loaded.exact,
+            notes=tuple(loaded.notes),
+            versions={name: version(name) for name in libraries},
+        )
+
+    async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
+        if isinstance(request.prompt, list) and not is_constrained(request.sampling):
+            reply = self._prepare(request)  # quicker than a trip to another thread
+        else:
+            reply = await self._aside(self._prepare, request)
+        if reply.finish_reason:  # the tokens generated earlier were all there is
+            yield reply.next_chunk(0)
+            return
+        mailbox = Mailbox(asyncio.get_running_loop(), asyncio.Queue())
+        self._steps.submit(reply, mailbox)
+        try:
+            while isinstance(letter := await mailbox.letters.get(), Chunk):
+                yield letter
+                if letter.finish_reason:
+                    return
+            raise letter
+        finally:
+            if not reply.finish_reason:
+                self._steps.cancel(reply)
+
+    async def tokenize(self, request: Request) -> list[int]:
+        return (await self._aside(self._loaded.prompts.prepare, request)).ids
+
+    async def counters(self) -> dict[str, int]:
+        return self._steps.counters()
+
+    async def aclose(self) -> None:
+        await asyncio.to_thread(self._steps.close)
+        self._preparers.shutdown(wait=False)
+
+    async def _aside(self, work: Callable[[Request], T], request: Request) -> T:
+        try:
+            future = self._preparers.submit(work, request)
+        except RuntimeError:
+            raise ReplicaError("the engine is closed") from None
+        return await asyncio.wrap_future(future)
+
+    def _prepare(self, request: Request) -> Reply:
+        loaded, sampling = self._loaded, request.sampling
+        prompt = loaded.prompts.prepare(request)
+        if prompt.spans and sampling.prompt_logprobs is not None:
+            raise RequestError("this model gives no prompt logprobs for prompts with images")
+        grammar = self._grammars.start(sampling) if is_constrained(sampling) else None
+        tokenizer, eos = loaded.checkpoint.tokenizer.backend_tokenizer, loaded.checkpoint.eos
+        return Reply(request, prompt, loaded.context, tokenizer, eos, grammar)

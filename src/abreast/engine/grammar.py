@@ -1,0 +1,69 @@
+"""JSON-schema, regex and choice constraints, through llguidance."""
+
+import json
+from functools import cached_property
+from typing import Any
+
+import llguidance
+import llguidance.hf
+import numpy as np
+from numpy.typing import NDArray
+
+from abreast.errors import RequestError
+from abreast.model import Sampling
+
+# Free whitespace would let a weak model pad its JSON until the budget is spent.
+_JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+
+
+class Grammar:
+    """How far one reply has come through its constraint."""
+
+    def __init__(self, matcher: Any) -> None:
+        self._matcher = matcher
+
+    def allowed(self) -> NDArray[np.uint8]:
+        """One bit for each token, lowest bit first."""
+        return np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+
+    def accept(self, token: int) -> None:
+        if not self._matcher.consume_token(token):
+            raise RequestError(f"the constraint failed: {self._matcher.get_error()[:300]}")
+
+
+class Grammars:
+    def __init__(self, tokenizer: Any, vocabulary: int, eos: frozenset[int]) -> None:
+        self._source = tokenizer
+        self._vocabulary = vocabulary
+        self._eos = eos
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        size = max(self._vocabulary, len(self._source))
+        return llguidance.hf.from_tokenizer(self._source, n_vocab=size, eos_token=sorted(self._eos))
+
+    def start(self, sampling: Sampling) -> Grammar:
+        if sampling.min_tokens or sampling.ignore_eos:
+            raise RequestError("min_tokens and ignore_eos cannot be combined with a constraint")
+        try:
+            matcher = llguidance.LLMatcher(self._tokenizer, _grammar(sampling), log_level=0)
+        except ValueError as error:
+            raise RequestError(f"the constraint is not valid: {error}") from None
+        if matcher.is_error():
+            raise RequestError(f"the constraint is not valid: {matcher.get_error()[:300]}")
+        return Grammar(matcher)
+
+
+def is_constrained(sampling: Sampling) -> bool:
+    return (sampling.json_schema, sampling.regex, sampling.choice) != (None, None, None)
+
+
+def _grammar(sampling: Sampling) -> Any:
+    if sampling.json_schema is not None:
+        return llguidance.LLMatcher.grammar_from_json_schema(sampling.json_schema, _JSON_STYLE)
+    if sampling.regex is not None:
+        return llguidance.LLMatcher.grammar_from_regex(sampling.regex)
+    if not sampling.choice:
+        raise ValueError("choice is empty")
+    choices = " | ".join(json.dumps(text, ensure_ascii=False) for text in sampling.choice)
+    return llguidance.LLMatcher.grammar_from_lark(f"start: {choices}")

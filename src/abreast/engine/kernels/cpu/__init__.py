@@ -1,0 +1,23 @@
+"""CPU kernels. One thread computes each output, in a fixed order."""
+
+from abreast.engine.kernels.cpu.attention import attend, new_cache, rotate_and_store, tile_tokens
+from abreast.engine.kernels.cpu.matmul import ExpertWeights, Weight, has_bfloat16
+from abreast.engine.kernels.cpu.rows import activate, rms_norm
+from abreast.engine.kernels.cpu.sampling import draw, logsumexp
+
+SEGMENT = None  # rows of attention are never split
+
+__all__ = [
+    "SEGMENT",
+    "ExpertWeights",
+    "Weight",
+    "activate",
+    "attend",
+    "draw",
+    "has_bfloat16",
+    "logsumexp",
+    "new_cache",
+    "rms_norm",
+    "rotate_and_store",
+    "tile_tokens",
+]

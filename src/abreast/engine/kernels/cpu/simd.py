@@ -1,0 +1,202 @@
+"""A 16-lane float32 vector for Numba.
+
+Left to itself, a compiler (and torch) treats the tail of an array with other code than its
+body, so a value's rounding depends on where it lies. Here a tail is a partly filled vector.
+Arrays are flat, and hold float32 or the bits of bfloat16 as uint16.
+"""
+
+import operator
+from typing import Any
+
+import numba
+import torch
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 16
+
+kernel = numba.njit(parallel=True, nogil=True, cache=True, error_model="numpy")
+function = numba.njit(nogil=True, cache=True, error_model="numpy")
+
+_FLOAT, _INT, _SHORT = ir.FloatType(), ir.IntType(32), ir.IntType(16)
+_FLOATS, _INTS, _SHORTS = (ir.VectorType(kind, LANES) for kind in (_FLOAT, _INT, _SHORT))
+
+
+def flat(tensor: torch.Tensor) -> Any:
+    """A contiguous tensor as an array that `load` and `store` accept."""
+    if tensor.dtype == torch.bfloat16:
+        tensor = tensor.view(torch.uint16)
+    return tensor.view(-1).numpy()
+
+
+class _Vector(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="Vector")
+
+
+_VECTOR = _Vector()
+register_model(_Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+
+
+def _ints(value: int) -> Any:
+    return ir.Constant(_INTS, [value] * LANES)
+
+
+def _floats(value: float) -> Any:
+    return ir.Constant(_FLOATS, [ir.Constant(_FLOAT, value)] * LANES)
+
+
+def _spread(builder: Any, value: Any) -> Any:
+    empty = ir.Constant(ir.VectorType(value.type, LANES), None)
+    return builder.shuffle_vector(builder.insert_element(empty, value, _INT(0)), empty, _ints(0))
+
+
+def _call(builder: Any, name: str, *vectors: Any) -> Any:
+    kind = ir.FunctionType(_FLOATS, [_FLOATS] * len(vectors))
+    llvm = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32")
+    return builder.call(llvm, vectors)
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    return builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+
+
+def _widen(builder: Any, stored: Any) -> Any:
+    if stored.type == _FLOATS:
+        return stored
+    return builder.bitcast(builder.shl(builder.zext(stored, _INTS), _ints(16)), _FLOATS)
+
+
+def _to_bfloat16(builder: Any, vector: Any) -> Any:
+    """Round to nearest, ties to even."""
+    bits = builder.bitcast(vector, _INTS)
+    odd = builder.and_(builder.lshr(bits, _ints(16)), _ints(1))
+    rounded = builder.add(bits, builder.add(odd, _ints(0x7FFF)))
+    return builder.trunc(builder.lshr(rounded, _ints(16)), _SHORTS)
+
+
+def _stored_as(array: Any) -> Any:
+    return _FLOATS if array.dtype == types.float32 else _SHORTS
+
+
+def _copy(builder: Any, target: Any, source: Any, count: Any) -> None:
+    with cgutils.for_range(builder, count) as loop:
+        value = builder.load(builder.gep(source, [loop.index]))
+        builder.store(value, builder.gep(target, [loop.index]))
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any, count: Any) -> Any:
+    """Up to 16 values from `index` on. Lanes from `count` on are zero."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        kind, count = _stored_as(array), args[2]
+        source = _address(context, builder, array, *args[:2])
+        result, spare = cgutils.alloca_once(builder, kind), cgutils.alloca_once(builder, kind)
+        with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES))) as (full, part):
+            with full:
+                whole = builder.load(builder.bitcast(source, kind.as_pointer()), align=1)
+                builder.store(whole, result)
+            with part:
+                builder.store(ir.Constant(kind, None), spare)
+                _copy(builder, builder.bitcast(spare, source.type), source, count)
+                builder.store(builder.load(spare), result)
+        return _widen(builder, builder.load(result))
+
+    return _VECTOR(array, types.intp, types.intp), build
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, count: Any, vector: Any) -> Any:
+    """Write the first `count` lanes, or all of them if there are fewer."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
+        kind, count = _stored_as(array), args[2]
+        value = args[3] if kind == _FLOATS else _to_bfloat16(builder, args[3])
+        target = _address(context, builder, array, *args[:2])
+        spare = cgutils.alloca_once(builder, kind)
+        with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES))) as (full, part):
+            with full:
+                builder.store(value, builder.bitcast(target, kind.as_pointer()), align=1)
+            with part:
+                builder.store(value, spare)
+                _copy(builder, target, builder.bitcast(spare, target.type), count)
+
+    return types.void(array, types.intp, types.intp, _VECTOR), build
+
+
+@intrinsic
+def splat(_: Any, value: Any) -> Any:
+    return _VECTOR(types.float32), lambda _, builder, __, args: _spread(builder, args[0])
+
+
+@intrinsic
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    return _VECTOR(a, b, c), lambda _, builder, __, args: _call(builder, "fma", *args)
+
+
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", b, a), b, a)
+
+
+@intrinsic
+def maximum(_: Any, a: Any, b: Any) -> Any:
+    return _VECTOR(a, b), lambda _, builder, __, args: _larger(builder, *args)
+
+
+@intrinsic
+def exp(_: Any, x: Any) -> Any:
+    """Within about one unit in the last place. Zero below -87, and constant above 88."""
+
+    def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        high = _floats(88)
+        x = builder.select(builder.fcmp_ordered(">", args[0], high), high, args[0])
+        tiny = builder.fcmp_ordered("<", x, _floats(-87))
+        twos = _call(builder, "rint", builder.fmul(x, _floats(1.4426950409)))
+        rest = _call(builder, "fma", twos, _floats(-0.693359375), x)  # ln 2, in two parts
+        rest = _call(builder, "fma", twos, _floats(2.12194440e-4), rest)
+        series = _floats(1 / 5040)
+        for factorial in (720, 120, 24, 6, 2, 1, 1):
+            series = _call(builder, "fma", series, rest, _floats(1 / factorial))
+        # Adding 2**23 leaves a small whole number in the low bits of a float.
+        exponent = builder.bitcast(builder.fadd(twos, _floats(2**23 + 127)), _INTS)
+        power = builder.bitcast(builder.shl(exponent, _ints(23)), _FLOATS)
+        return builder.select(tiny, _floats(0), builder.fmul(series, power))
+
+    return _VECTOR(x), build
+
+
+def _reduction(combine: Any) -> Any:
+    def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        vector = args[0]
+        for distance in (8, 4, 2, 1):
+            partners = ir.Constant(_INTS, [lane ^ distance for lane in range(LANES)])
+            vector = combine(builder, vector, builder.shuffle_vector(vector, vector, partners))
+        return builder.extract_element(vector, _INT(0))
+
+    return types.float32(_VECTOR), build
+
+
+@intrinsic
+def lane_sum(_: Any, vector: Any) -> Any:
+    return _reduction(ir.IRBuilder.fadd)
+
+
+@intrinsic
+def lane_max(_: Any, vector: Any) -> Any:
+    return _reduction(_larger)
+
+
+def _define(symbol: Any, instruction: Any) -> None:
+    @intrinsic
+    def apply(_: Any, a: Any, b: Any) -> Any:
+        return _VECTOR(a, b), lambda _, builder, __, args: instruction(builder, *args)
+
+    overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if a == b == _VECTOR else None)
+
+
+_define(operator.add, ir.IRBuilder.fadd)
+_define(operator.sub, ir.IRBuilder.fsub)
+_define(operator.mul, ir.IRBuilder.fmul)
+_define(operator.truediv, ir.IRBuilder.fdiv)

@@ -1,0 +1,21 @@
+"""Triton kernels. No sum is ever split or ordered by the size of the batch."""
+
+from abreast.engine.kernels.cuda.attention import SEGMENT, attend, new_cache, tile_tokens
+from abreast.engine.kernels.cuda.experts import ExpertWeights
+from abreast.engine.kernels.cuda.matmul import Weight
+from abreast.engine.kernels.cuda.rows import activate, rms_norm, rotate_and_store
+from abreast.engine.kernels.cuda.sampling import draw, logsumexp
+
+__all__ = [
+    "SEGMENT",
+    "ExpertWeights",
+    "Weight",
+    "activate",
+    "attend",
+    "draw",
+    "logsumexp",
+    "new_cache",
+    "rms_norm",
+    "rotate_and_store",
+    "tile_tokens",
+]

@@ -1,0 +1,214 @@
+"""Paged attention: one kernel and one tile shape, for prefill and decode alike.
+
+Keys are visited in blocks and segments at absolute positions. Each segment is summed alone and
+the segments are folded in order, by one program or, for a few long rows, by many and a second
+kernel. Both ways do the same arithmetic, so they give the same bits.
+"""
+
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from abreast.engine.kernels.cuda.launch import is_hopper, overlapped, take_turn
+from abreast.engine.kernels.cuda.rows import padded
+from abreast.engine.kernels.records import Attention, LayerCache, Layout
+from abreast.engine.pages import PAGE
+
+SEGMENT = 1024
+LOG2_E = tl.constexpr(1.4426950408889634)
+NOTHING = tl.constexpr(-1e30)  # the peak of no scores; finite, so that differences are not NaN
+
+
+class Shape(NamedTuple):
+    rows: int  # queries in a tile: a few tokens, times the heads that share their keys
+    keys: int
+    warps: int
+    stages: int
+
+
+_ROWS = 64
+
+
+def choose_shape(cache: LayerCache) -> Shape:
+    """It may follow the layer and the card, but never the batch."""
+    small = cache.rules.key_size * cache.keys.element_size() <= 256
+    return Shape(_ROWS, 64, 4, 3 if is_hopper() else 2) if small else Shape(_ROWS, 32, 4, 2)
+
+
+def tile_tokens(group: int) -> int:
+    return _ROWS // group
+
+
+def new_cache(rules: Attention, pages: int, like: Tensor) -> LayerCache:
+    keys = like.new_empty(pages, rules.kv_heads, PAGE, rules.key_size)
+    return LayerCache(rules, keys, like.new_empty(pages, rules.kv_heads, PAGE, rules.value_size))
+
+
+def attend(
+    queries: Tensor, cache: LayerCache, layout: Layout, shape: Shape | None = None
+) -> Tensor:
+    """[tokens, heads, key_size] to [tokens, heads, value_size]."""
+    rules, tokens = cache.rules, len(queries)
+    shape = shape or choose_shape(cache)
+    out = queries.new_empty(tokens, rules.heads, rules.value_size)
+    segments = -(-layout.split_context // SEGMENT)
+    sums = stats = None
+    if segments:
+        sums = out.new_empty(tokens * rules.heads, segments, rules.value_size, dtype=torch.float32)
+        stats = sums.new_empty(tokens * rules.heads, segments, 2)
+    shared = (layout.positions, layout.reach, rules.sinks, sums, stats, out, segments)
+    sizes = (rules.heads, rules.value_size, rules.window, SEGMENT)
+    options = {"enable_fp_fusion": False, **overlapped()}
+    lanes = min(segments, 16 if tokens <= 64 else 4) or 1
+    _attend[(len(layout.tile_sizes), rules.kv_heads, lanes)](
+        queries.contiguous(),
+        cache.keys,
+        cache.values,
+        layout.tile_starts,
+        layout.tile_sizes,
+        layout.table_starts,
+        layout.table,
+        *shared,
+        *sizes,
+        rules.kv_heads,
+        rules.key_size,
+        rules.scale,
+        rules.softcap,
+        PAGE,
+        shape.rows,
+        shape.keys,
+        num_warps=shape.warps,
+        num_stages=shape.stages,
+        **options,
+    )
+    if segments:
+        _join[(tokens, rules.heads)](*shared, *sizes, num_warps=1, **options)
+    return out
+
+
+@triton.jit
+def _first_seen(positions, WINDOW):
+    return tl.maximum(positions - WINDOW + 1, 0) if WINDOW else positions * 0
+
+
+@triton.jit
+def _start(sinks, heads, WIDTH):
+    """The peak score, the sum of weights and the sum of values, before any key."""
+    total = tl.zeros((heads.shape[0], WIDTH), tl.float32)
+    if sinks is None:
+        peak, mass = tl.full(heads.shape, NOTHING, tl.float32), tl.zeros(heads.shape, tl.float32)
+    else:
+        peak = tl.load(sinks + heads).to(tl.float32) * LOG2_E
+        mass = tl.full(heads.shape, 1, tl.float32)
+    return peak, mass, total
+
+
+@triton.jit
+def _fold(peak, mass, total, next_peak, next_mass, next_total):
+    top = tl.maximum(peak, next_peak)
+    old, new = tl.exp2(peak - top), tl.exp2(next_peak - top)
+    return top, mass * old + next_mass * new, total * old[:, None] + next_total * new[:, None]
+
+
+@triton.jit
+def _segment(
+    q, keys, values, table, kv_head, start, end, firsts, lasts,
+    KV_HEADS, KEY_SIZE, VALUE_SIZE, SCALE, SOFTCAP, PAGE, BLOCK,
+):  # fmt: skip
+    key_at, value_at = tl.arange(0, q.shape[1])[None, :], tl.arange(0, _width(VALUE_SIZE))[None, :]
+    peak, mass, total = _start(None, lasts, _width(VALUE_SIZE))
+    for block in range(start, end, BLOCK):
+        at = block + tl.arange(0, BLOCK)
+        # Positions past the end read the last key again, since the rest of a page is garbage.
+        read = tl.minimum(at, end - 1)
+        page = tl.load(table + read // PAGE).to(tl.int64)
+        cell = ((page * KV_HEADS + kv_head) * PAGE + read % PAGE)[:, None]
+        k = tl.load(keys + cell * KEY_SIZE + key_at, key_at < KEY_SIZE, 0.0)
+        v = tl.load(values + cell * VALUE_SIZE + value_at, value_at < VALUE_SIZE, 0.0)
+        scores = tl.dot(q, tl.trans(k), input_precision="ieee")
+        if SOFTCAP:
+            scores = (2 * tl.sigmoid(scores * (2 * SCALE / SOFTCAP)) - 1) * (SOFTCAP * LOG2_E)
+        else:
+            scores *= SCALE * LOG2_E
+        seen = (at[None, :] >= firsts[:, None]) & (at[None, :] <= lasts[:, None])
+        scores = tl.where(seen, scores, -float("inf"))
+        top = tl.maximum(peak, tl.max(scores, 1))
+        weights, fade = tl.exp2(scores - top[:, None]), tl.exp2(peak - top)
+        mass = mass * fade + tl.sum(weights, 1)
+        total = tl.dot(weights.to(v.dtype), v, total * fade[:, None], input_precision="ieee")
+        peak = top
+    return peak, mass, total
+
+
+@triton.constexpr_function
+def _width(size):
+    return max(16, padded(size))
+
+
+@triton.jit(do_not_specialize=["segments"])
+def _attend(
+    queries, keys, values, tile_starts, tile_sizes, table_starts, table,
+    positions, reach, sinks, sums, stats, out, segments,
+    HEADS: tl.constexpr, VALUE_SIZE: tl.constexpr, WINDOW: tl.constexpr, SEGMENT: tl.constexpr,
+    KV_HEADS: tl.constexpr, KEY_SIZE: tl.constexpr, SCALE: tl.constexpr, SOFTCAP: tl.constexpr,
+    PAGE: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr,
+):  # fmt: skip
+    take_turn(OVERLAP)
+    size = tl.load(tile_sizes + tl.program_id(0))
+    if size == 0:
+        return
+    GROUP: tl.constexpr = HEADS // KV_HEADS
+    first_token, kv_head = tl.load(tile_starts + tl.program_id(0)), tl.program_id(1)
+    live = tl.arange(0, ROWS) // GROUP < size
+    tokens = first_token + tl.minimum(tl.arange(0, ROWS) // GROUP, size - 1)
+    heads = kv_head * GROUP + tl.arange(0, ROWS) % GROUP
+    rows = tokens.to(tl.int64) * HEADS + heads
+    firsts, lasts = _first_seen(tl.load(positions + tokens), WINDOW), tl.load(reach + tokens)
+    start = _first_seen(tl.load(positions + first_token), WINDOW) // BLOCK * BLOCK
+    end = tl.load(reach + first_token + size - 1) + 1
+    table += tl.load(table_starts + first_token)
+
+    key_at = tl.arange(0, _width(KEY_SIZE))[None, :]
+    value_at = tl.arange(0, _width(VALUE_SIZE))[None, :]
+    mask = live[:, None] & (value_at < VALUE_SIZE)
+    q = tl.load(queries + rows[:, None] * KEY_SIZE + key_at, key_at < KEY_SIZE, 0.0)
+    peak, mass, total = _start(sinks, heads, _width(VALUE_SIZE))
+    lane, lanes = tl.program_id(2), tl.num_programs(2)
+    for segment in range(start // SEGMENT + lane, tl.cdiv(end, SEGMENT), lanes):
+        low, high = max(start, segment * SEGMENT), min(end, (segment + 1) * SEGMENT)
+        next_peak, next_mass, next_total = _segment(
+            q, keys, values, table, kv_head, low, high, firsts, lasts,
+            KV_HEADS, KEY_SIZE, VALUE_SIZE, SCALE, SOFTCAP, PAGE, BLOCK,
+        )  # fmt: skip
+        if sums is None:
+            peak, mass, total = _fold(peak, mass, total, next_peak, next_mass, next_total)
+        else:
+            part = rows * segments + segment
+            tl.store(stats + 2 * part, next_peak, live)
+            tl.store(stats + 2 * part + 1, next_mass, live)
+            tl.store(sums + part[:, None] * VALUE_SIZE + value_at, next_total, mask)
+    if sums is None:
+        tl.store(out + rows[:, None] * VALUE_SIZE + value_at, total / mass[:, None], mask)
+
+
+@triton.jit(do_not_specialize=["segments"])
+def _join(
+    positions, reach, sinks, sums, stats, out, segments,
+    HEADS: tl.constexpr, VALUE_SIZE: tl.constexpr, WINDOW: tl.constexpr, SEGMENT: tl.constexpr,
+    OVERLAP: tl.constexpr,
+):  # fmt: skip
+    take_turn(OVERLAP)
+    token, heads = tl.program_id(0), tl.program_id(1) + tl.arange(0, 1)
+    rows = token.to(tl.int64) * HEADS + heads
+    at = tl.arange(0, _width(VALUE_SIZE))[None, :]
+    peak, mass, total = _start(sinks, heads, _width(VALUE_SIZE))
+    first, last = _first_seen(tl.load(positions + token), WINDOW), tl.load(reach + token)
+    for segment in tl.range(first // SEGMENT, last // SEGMENT + 1, loop_unroll_factor=4):
+        part = rows * segments + segment
+        next_peak, next_mass = tl.load(stats + 2 * part), tl.load(stats + 2 * part + 1)
+        next_total = tl.load(sums + part[:, None] * VALUE_SIZE + at, at < VALUE_SIZE, 0.0)
+        peak, mass, total = _fold(peak, mass, total, next_peak, next_mass, next_total)
+    tl.store(out + rows[:, None] * VALUE_SIZE + at, total / mass[:, None], at < VALUE_SIZE)

@@ -1,0 +1,176 @@
+"""A matrix product that sums K in order, so its tiles can follow the batch and change no bit."""
+
+from functools import cache
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from abreast.engine.kernels.cuda.launch import is_hopper, overlapped, processors, take_turn
+from abreast.engine.kernels.cuda.rows import activated
+from abreast.engine.kernels.records import Activation
+
+
+class Tile(NamedTuple):
+    m: int
+    n: int
+    k: int
+    warps: int
+    stages: int
+    copy_engine: bool = False  # load through tensor descriptors
+    persistent: bool = False  # one program for each multiprocessor, looping over tiles
+
+
+@cache
+def choose_tile(m: int, n: int, k: int, dtype: torch.dtype) -> Tile:
+    if dtype == torch.float32:
+        return Tile(16 if m <= 16 else 64, 64, 32, 4, 2)
+    if not is_hopper() or k % 8:
+        return Tile(16, 64, 128, 4, 3) if m <= 32 else Tile(64, 128, 64, 4, 3)
+    if m <= 16:
+        return Tile(16, 32, 256, 4, 4) if n < 8192 else Tile(16, 64, 128, 4, 4)
+    for tile in (Tile(128, 256, 64, 8, 3, True, True), Tile(128, 128, 64, 8, 4, True)):
+        if m > 64 and triton.cdiv(m, tile.m) * triton.cdiv(n, tile.n) >= 2 * processors():
+            return tile
+    return Tile(64, 64, 128, 4, 4, True)
+
+
+def interleave(gate_up: Tensor, dim: int = 0) -> Tensor:
+    """Put each gate row beside its up row, so that a tile holds both."""
+    return torch.stack(gate_up.chunk(2, dim), dim + 1).flatten(dim, dim + 1)
+
+
+class Weight:
+    """A linear layer. With an activation, its rows are a gate's followed by an up projection's."""
+
+    def __init__(
+        self, weight: Tensor, bias: Tensor | None = None, activation: Activation | None = None
+    ) -> None:
+        self._weight = interleave(weight) if activation else weight.contiguous()
+        self._bias = interleave(bias) if activation and bias is not None else bias
+        self._activation = activation
+
+    def __call__(
+        self, x: Tensor, residual: Tensor | None = None, tile: Tile | None = None
+    ) -> Tensor:
+        n, k = self._weight.shape
+        out = x.new_empty(*x.shape[:-1], n // 2 if self._activation else n)
+        rows, weight = x.reshape(-1, k).contiguous(), self._weight
+        if rows.data_ptr() % 16:
+            rows = rows.clone()  # a slice of one row counts as contiguous wherever it starts
+        m = len(rows)
+        tile = tile or choose_tile(m, n, k, x.dtype)
+        if tile.copy_engine:
+            rows = TensorDescriptor(rows, [m, k], [k, 1], [tile.m, tile.k])
+            weight = TensorDescriptor(weight, [n, k], [k, 1], [tile.n, tile.k])
+        tiles = -(-m // tile.m) * -(-n // tile.n)
+        _matmul[(min(tiles, processors()) if tile.persistent else tiles,)](
+            rows,
+            weight,
+            self._bias,
+            None if residual is None else residual.contiguous(),
+            out,
+            m,
+            n,
+            k,
+            *(self._activation or (0.0, 0.0)),
+            tile.m,
+            tile.n,
+            tile.k,
+            tile.copy_engine,
+            tile.persistent,
+            num_warps=tile.warps,
+            num_stages=tile.stages,
+            enable_fp_fusion=False,
+            **overlapped(),
+        )
+        return out
+
+
+@triton.jit
+def accumulate(x_rows, w_rows, K: tl.constexpr, BK: tl.constexpr):
+    """The products of two sets of rows, given a pointer to the start of each."""
+    ks = tl.arange(0, BK)[None, :]
+    total = tl.zeros((x_rows.shape[0], w_rows.shape[0]), tl.float32)
+    for k in range(0, K, BK):
+        if K % BK == 0:
+            x, w = tl.load(x_rows[:, None] + ks + k), tl.load(w_rows[:, None] + ks + k)
+        else:
+            x = tl.load(x_rows[:, None] + ks + k, ks + k < K, 0.0)
+            w = tl.load(w_rows[:, None] + ks + k, ks + k < K, 0.0)
+        total = tl.dot(x, tl.trans(w), total, input_precision="ieee")
+    return total
+
+
+@triton.jit
+def finish(
+    total, residual, out, rows, live, first, N: tl.constexpr, A: tl.constexpr, B: tl.constexpr
+):
+    """Store a tile that starts at column `first`: gated if A is not 0, else as it is."""
+    BM: tl.constexpr = total.shape[0]
+    BN: tl.constexpr = total.shape[1]
+    rows = rows.to(tl.int64)[:, None]
+    if A != 0:
+        gate, up = tl.split(tl.reshape(total, (BM, BN // 2, 2)))
+        columns = first // 2 + tl.arange(0, BN // 2)[None, :]
+        gated = activated(gate, A, B) * up
+        tl.store(out + rows * (N // 2) + columns, gated, live[:, None] & (columns < N // 2))
+    else:
+        columns = first + tl.arange(0, BN)[None, :]
+        mask = live[:, None] & (columns < N)
+        result = total.to(out.dtype.element_ty)
+        if residual is not None:
+            result = result.to(tl.float32) + tl.load(residual + rows * N + columns, mask)
+        tl.store(out + rows * N + columns, result, mask)
+
+
+@triton.jit
+def _tile(index, x, w, bias, residual, out, M, N, K, A, B, BM, BN, BK, COPY_ENGINE):
+    # Tiles go down bands of 8 rows of tiles, so that neighbours share their inputs in L2.
+    band_tiles = 8 * tl.cdiv(N, BN)
+    band = index // band_tiles * 8
+    height = min(tl.cdiv(M, BM) - band, 8)
+    top = (band + index % band_tiles % height) * BM
+    first = index % band_tiles // height * BN
+    rows, columns = top + tl.arange(0, BM), first + tl.arange(0, BN)
+    if COPY_ENGINE:
+        total = tl.zeros((BM, BN), tl.float32)
+        for k in range(0, K, BK):
+            total = tl.dot(x.load([top, k]), tl.trans(w.load([first, k])), total)
+    else:
+        x_rows, w_rows = x + (rows % M).to(tl.int64) * K, w + (columns % N).to(tl.int64) * K
+        total = accumulate(x_rows, w_rows, K, BK)
+    if bias is not None:
+        total += tl.load(bias + columns, columns < N).to(tl.float32)[None, :]
+    finish(total, residual, out, rows, rows < M, first, N, A, B)
+
+
+@triton.jit(do_not_specialize=["M"])
+def _matmul(
+    x,
+    w,
+    bias,
+    residual,
+    out,
+    M,
+    N: tl.constexpr,
+    K: tl.constexpr,
+    A: tl.constexpr,
+    B: tl.constexpr,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
+    BK: tl.constexpr,
+    COPY_ENGINE: tl.constexpr,
+    PERSISTENT: tl.constexpr,
+    OVERLAP: tl.constexpr,
+):
+    take_turn(OVERLAP)
+    if PERSISTENT:
+        tiles = tl.cdiv(M, BM) * tl.cdiv(N, BN)
+        for index in tl.range(tl.program_id(0), tiles, tl.num_programs(0), flatten=True):
+            _tile(index, x, w, bias, residual, out, M, N, K, A, B, BM, BN, BK, COPY_ENGINE)
+    else:
+        _tile(tl.program_id(0), x, w, bias, residual, out, M, N, K, A, B, BM, BN, BK, COPY_ENGINE)

@@ -1,0 +1,146 @@
+"""Norms, activations and rotary embeddings, a token at a time."""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from abreast.engine.kernels.cuda.launch import overlapped, take_turn
+from abreast.engine.kernels.records import Activation, LayerCache, Layout, Norm
+from abreast.engine.pages import PAGE
+
+
+def rms_norm(x: Tensor, norm: Norm) -> Tensor:
+    out, size = x.new_empty(x.shape), x.shape[-1]
+    block = triton.next_power_of_2(size)
+    warps = min(8, max(1, block // 512))
+    _rms_norm[(x.numel() // size,)](
+        x.contiguous(), *norm, out, size, block, num_warps=warps, **overlapped()
+    )
+    return out
+
+
+def activate(x: Tensor, activation: Activation, gated: bool = False) -> Tensor:
+    """With `gated`, the first half of each row is activated and multiplies the second."""
+    size = x.shape[-1] // 2 if gated else x.shape[-1]
+    out = x.new_empty(*x.shape[:-1], size)
+    _activate[(out.numel() // size, -(-size // 1024))](
+        x.contiguous(), out, size, gated, *activation, 1024, **overlapped()
+    )
+    return out
+
+
+def rotate_and_store(
+    qkv: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    norms: tuple[Norm, Norm] | None,
+    cache: LayerCache,
+    layout: Layout,
+) -> Tensor:
+    """Norm and rotate [tokens, all heads, size], cache keys and values, and give the queries."""
+    rules = cache.rules
+    queries = qkv.new_empty(len(qkv), rules.heads, rules.key_size)
+    _rotate_and_store[(len(qkv),)](
+        qkv,
+        cos.contiguous(),
+        sin.contiguous(),
+        layout.cells,
+        queries,
+        cache.keys,
+        cache.values,
+        *((norms[1].weight, *norms[0]) if norms else (None, None, 0.0, 0.0)),
+        rules.heads,
+        rules.kv_heads,
+        rules.key_size,
+        cos.shape[-1],
+        PAGE,
+        **overlapped(),
+    )
+    return queries
+
+
+@triton.jit
+def _rms_norm(
+    x, weight, eps, offset, out, SIZE: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr
+):
+    at = tl.arange(0, BLOCK)
+    row = tl.program_id(0).to(tl.int64) * SIZE + at
+    gain = tl.load(weight + at, at < SIZE).to(tl.float32) + offset
+    take_turn(OVERLAP)
+    value = tl.load(x + row, at < SIZE, 0.0).to(tl.float32)
+    tl.store(out + row, value * tl.rsqrt(tl.sum(value * value) / SIZE + eps) * gain, at < SIZE)
+
+
+@triton.jit
+def activated(x, A: tl.constexpr, B: tl.constexpr):
+    return x / (1 + tl.exp(-x * (A if B == 0 else A + B * x * x)))
+
+
+@triton.jit
+def _activate(
+    x, out, SIZE: tl.constexpr, GATED: tl.constexpr, A: tl.constexpr, B: tl.constexpr,
+    BLOCK: tl.constexpr, OVERLAP: tl.constexpr,
+):  # fmt: skip
+    take_turn(OVERLAP)
+    row, at = tl.program_id(0).to(tl.int64), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    x += row * (2 * SIZE if GATED else SIZE)
+    value = activated(tl.load(x + at, at < SIZE).to(tl.float32), A, B)
+    if GATED:
+        value *= tl.load(x + SIZE + at, at < SIZE)
+    tl.store(out + row * SIZE + at, value, at < SIZE)
+
+
+@triton.constexpr_function
+def padded(size):
+    return triton.next_power_of_2(size)
+
+
+@triton.jit
+def _rotated(x, cos, sin, weight, eps, offset, HEADS, SIZE, ROTARY):
+    heads, at = tl.arange(0, padded(HEADS))[:, None], tl.arange(0, padded(SIZE))[None, :]
+    mask = (heads < HEADS) & (at < SIZE)
+    partner = (at + ROTARY // 2) % ROTARY
+    value = tl.load(x + heads * SIZE + at, mask, 0.0).to(tl.float32)
+    other = tl.load(x + heads * SIZE + partner, mask, 0.0).to(tl.float32)
+    if weight is not None:
+        scale = tl.rsqrt(tl.sum(value * value, 1) / SIZE + eps)[:, None]
+        value *= scale * (tl.load(weight + at, at < SIZE, 0.0).to(tl.float32) + offset)
+        other *= scale * (tl.load(weight + partner).to(tl.float32) + offset)
+    value *= tl.load(cos + at, at < ROTARY, 1.0).to(tl.float32)
+    other *= tl.load(sin + at, at < ROTARY, 0.0).to(tl.float32)
+    return tl.where(at < ROTARY // 2, value - other, value + other), heads, at, mask
+
+
+@triton.jit
+def _rotate_and_store(
+    qkv,
+    cos,
+    sin,
+    cells,
+    queries,
+    keys,
+    values,
+    key_weight,
+    query_weight,
+    eps,
+    offset,
+    HEADS: tl.constexpr,
+    KV_HEADS: tl.constexpr,
+    SIZE: tl.constexpr,
+    ROTARY: tl.constexpr,
+    PAGE: tl.constexpr,
+    OVERLAP: tl.constexpr,
+):
+    take_turn(OVERLAP)
+    token = tl.program_id(0).to(tl.int64)
+    row = qkv + token * (HEADS + 2 * KV_HEADS) * SIZE
+    cos, sin = cos + token * ROTARY, sin + token * ROTARY
+    cell = tl.load(cells + token).to(tl.int64)
+    q, q_heads, at, q_mask = _rotated(row, cos, sin, query_weight, eps, offset, HEADS, SIZE, ROTARY)
+    row += HEADS * SIZE
+    k, heads, at, mask = _rotated(row, cos, sin, key_weight, eps, offset, KV_HEADS, SIZE, ROTARY)
+    v = tl.load(row + (KV_HEADS + heads) * SIZE + at, mask)
+    target = ((cell // PAGE * KV_HEADS + heads) * PAGE + cell % PAGE) * SIZE + at
+    tl.store(queries + (token * HEADS + q_heads) * SIZE + at, q, q_mask)
+    tl.store(keys + target, k, mask)
+    tl.store(values + target, v, mask)

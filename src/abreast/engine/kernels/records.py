@@ -1,0 +1,66 @@
+"""What kernels are given, on either device."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from torch import Tensor
+
+
+class Activation(NamedTuple):
+    """x * sigmoid(linear * x + cubic * x**3), which covers SiLU and the approximate GELUs."""
+
+    linear: float
+    cubic: float = 0.0
+
+
+class Norm(NamedTuple):
+    """x / rms(x) * (offset + weight)."""
+
+    weight: Tensor
+    eps: float
+    offset: float
+
+
+@dataclass(frozen=True)
+class Attention:
+    """The shape and rules of one attention layer."""
+
+    heads: int
+    kv_heads: int
+    key_size: int
+    value_size: int
+    scale: float
+    window: int  # 0 for none
+    softcap: float  # 0 for none
+    sinks: Tensor | None
+
+
+class LayerCache(NamedTuple):
+    rules: Attention
+    keys: Tensor  # [pages, kv_heads, PAGE, key_size], though not always in that memory order
+    values: Tensor  # [pages, kv_heads, PAGE, value_size]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where each token of a packed batch stands. All tensors are int32."""
+
+    positions: Tensor  # [tokens] in its own sequence
+    reach: Tensor  # [tokens] the last position that it sees
+    table_starts: Tensor  # [tokens] where its sequence's pages begin in `table`
+    cells: Tensor  # [tokens] page * PAGE + offset, where its key and value go
+    tile_starts: Tensor  # [tiles] a tile is a few neighbouring tokens of one sequence
+    tile_sizes: Tensor  # [tiles] 0 for padding
+    table: Tensor  # the pages of every sequence, end to end
+    split_context: int  # if not 0, long rows are split among programs, and are at most this long
+
+
+class Draw(NamedTuple):
+    """How to draw a token from each row of logits. Every tensor is [rows]."""
+
+    temperature: Tensor  # 0 is greedy
+    top_p: Tensor
+    min_p: Tensor
+    floor: Tensor  # the lowest logit that top-k admits
+    key_low: Tensor  # int32 halves of the key to the row's noise
+    key_high: Tensor

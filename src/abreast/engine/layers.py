@@ -1,0 +1,157 @@
+"""Modules that stand in for transformers' own, on kernels that are exact and fast."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from abreast.engine.kernels import kernels_for
+from abreast.engine.kernels.records import Activation, Norm
+
+MakeWeight = Callable[..., Any]  # (weight, bias, activation) to a callable on (x, residual)
+
+
+class VendorWeight:
+    """A linear layer on torch's own matmul, whose sums may be ordered by the batch size."""
+
+    def __init__(
+        self, weight: Tensor, bias: Tensor | None = None, activation: Activation | None = None
+    ) -> None:
+        self._weight, self._bias, self._activation = weight, bias, activation
+
+    def __call__(self, x: Tensor, residual: Tensor | None = None) -> Any:
+        out = nn.functional.linear(x, self._weight, self._bias)
+        if self._activation:
+            return kernels_for(x.device).activate(out, self._activation, gated=True)
+        return out if residual is None else out.add_(residual)
+
+
+class Linear(nn.Module):
+    def __init__(self, packed: Any, original: nn.Linear) -> None:
+        super().__init__()
+        self._packed = packed
+        self.weight = original.weight.new_empty(0)  # models read its dtype and device
+
+    def forward(self, x: Tensor) -> Any:
+        return self._packed(x)
+
+
+class Patches(nn.Module):
+    """A convolution whose windows do not overlap, as the matrix product that it is."""
+
+    def __init__(self, packed: Any, original: nn.Conv2d | nn.Conv3d) -> None:
+        super().__init__()
+        self._packed = packed
+        self._window = original.kernel_size
+        self.weight = original.weight.new_empty(0)
+
+    def forward(self, x: Tensor) -> Any:
+        for axis, size in enumerate(self._window):
+            x = x.unfold(2 + axis, size, size)
+        axes = len(self._window)
+        return self._packed(x.movedim(1, 1 + axes).flatten(1 + axes)).movedim(-1, 1)
+
+
+class RMSNorm(nn.Module):
+    def __init__(self, norm: Norm) -> None:
+        super().__init__()
+        self.norm = norm
+        self.weight = norm.weight
+
+    def forward(self, x: Tensor) -> Any:
+        return kernels_for(x.device).rms_norm(x, self.norm)
+
+
+class Activate(nn.Module):
+    def __init__(self, activation: Activation) -> None:
+        super().__init__()
+        self.activation = activation
+
+    def forward(self, x: Tensor) -> Any:
+        return kernels_for(x.device).activate(x, self.activation)
+
+
+class GatedMLP(nn.Module):
+    def __init__(self, gate_up: Any, down: Any) -> None:
+        super().__init__()
+        self._gate_up, self._down = gate_up, down
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Any:
+        return self._down(self._gate_up(x), residual)
+
+
+class Experts(nn.Module):
+    def __init__(self, packed: Any) -> None:
+        super().__init__()
+        self._packed = packed
+
+    def forward(self, x: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
+        parts = self._packed(x, chosen).float() * weights[..., None]
+        first, *others = parts.unbind(1)
+        total: Tensor = sum(others, first)  # in order; torch's own sum picks one by the shape
+        return total.to(x.dtype)
+
+
+class RotaryAttention(nn.Module):
+    def __init__(self, index: int, qkv: Any, out: Any, norms: tuple[Norm, Norm] | None) -> None:
+        super().__init__()
+        self.layer_idx = index
+        self._qkv, self._out, self._norms = qkv, out, norms
+
+    def forward(
+        self,
+        hidden_states: Tensor,
+        *,
+        position_embeddings: tuple[Tensor, Tensor],
+        abreast_batch: Any,
+        residual: Tensor | None = None,
+        **_: Any,
+    ) -> tuple[Tensor, None]:
+        kernels, tokens = kernels_for(hidden_states.device), hidden_states.shape[1]
+        cache, layout = abreast_batch.cache.layers[self.layer_idx], abreast_batch.layout
+        qkv = self._qkv(hidden_states).view(tokens, -1, cache.rules.key_size)
+        queries = kernels.rotate_and_store(qkv, *position_embeddings, self._norms, cache, layout)
+        return self._out(kernels.attend(queries, cache, layout).view(1, tokens, -1), residual), None
+
+
+class Block(nn.Module):
+    """A pre-norm decoder layer, with both residual sums folded into matrix products."""
+
+    def __init__(self, original: Any) -> None:
+        super().__init__()
+        self.input_layernorm, self.self_attn = original.input_layernorm, original.self_attn
+        self.post_attention_layernorm, self.mlp = original.post_attention_layernorm, original.mlp
+
+    def forward(self, x: Tensor, *_: Any, **options: Any) -> Any:
+        x = self.self_attn(self.input_layernorm(x), residual=x, **options)[0]
+        return self.mlp(self.post_attention_layernorm(x), residual=x)
+
+
+class OwnProducts(TorchFunctionMode):
+    """Sends a module's products with its own bare matrix, as in a router, to our kernel."""
+
+    def __init__(self, module: nn.Module, matrix: Tensor, make: MakeWeight) -> None:
+        super().__init__()
+        self._forward, self._matrix, self._make = module.forward, matrix, make
+        self._packed: dict[tuple[Any, torch.dtype], Any] = {}
+
+    @property
+    def used(self) -> bool:
+        return bool(self._packed)
+
+    def forward(self, *args: Any, **options: Any) -> Any:
+        with self:
+            return self._forward(*args, **options)
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_product = func in (nn.functional.linear, torch.matmul) and not kwargs
+        # Some routers convert their matrix first, so it is known by its shape.
+        if not is_product or args[1].shape != self._matrix.shape:
+            return func(*args, **(kwargs or {}))
+        x, matrix, *bias = args
+        if (func, matrix.dtype) not in self._packed:
+            rows = matrix.mT if func is torch.matmul else matrix
+            self._packed[func, matrix.dtype] = self._make(rows, *bias)
+        return self._packed[func, matrix.dtype](x)

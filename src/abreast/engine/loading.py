@@ -1,0 +1,134 @@
+"""Reads a checkpoint through transformers."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import transformers
+from transformers.models.auto import modeling_auto
+
+from abreast.engine.kernels import kernels_for
+from abreast.errors import UsageError
+from abreast.settings import EngineSettings
+
+_UNSTATED_CONTEXT = 8192  # for models without positions, whose configs name no limit
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    model: Any
+    tokenizer: Any
+    processor: Any  # None for a model that reads only text
+    eos: frozenset[int]
+
+    @property
+    def text_config(self) -> Any:
+        return self.model.config.get_text_config()
+
+    @property
+    def context(self) -> int:
+        return int(getattr(self.text_config, "max_position_embeddings", 0) or _UNSTATED_CONTEXT)
+
+    @property
+    def vocabulary(self) -> int:
+        return int(self.text_config.vocab_size)
+
+    @property
+    def has_mrope(self) -> bool:
+        """Whether rotary positions have three axes: time, height and width."""
+        return hasattr(self.model.base_model, "get_rope_index")
+
+
+def choose_device(settings: EngineSettings) -> torch.device:
+    if settings.device == "cpu":
+        return torch.device("cpu")
+    if torch.cuda.is_available():
+        return torch.device("cuda", 0)
+    if settings.device == "cuda":
+        raise UsageError("device is cuda, but torch finds no GPU; check CUDA_VISIBLE_DEVICES")
+    return torch.device("cpu")
+
+
+def load_checkpoint(settings: EngineSettings, device: torch.device) -> Checkpoint:
+    transformers.logging.disable_progress_bar()
+    name = os.path.expanduser(settings.model)
+    # Passing False, not None, keeps transformers from asking on the terminal.
+    source = {"revision": settings.revision, "trust_remote_code": settings.trust_remote_code}
+    with _explained(f"the model {settings.model}"):
+        config = transformers.AutoConfig.from_pretrained(name, **source)
+        if config.is_encoder_decoder:
+            raise UsageError(f"{name} is an encoder-decoder model, and only decoders can be run")
+        sees = config.model_type in modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+        processor = transformers.AutoProcessor.from_pretrained(name, **source) if sees else None
+        tokenizer = getattr(processor, "tokenizer", None)
+        if tokenizer is None:
+            processor, tokenizer = None, transformers.AutoTokenizer.from_pretrained(name, **source)
+        model = _load_model(name, config, sees, _dtype(settings, config, device), device, source)
+    if settings.lora:
+        with _explained(f"the LoRA adapter {settings.lora}"):
+            model = _merge_lora(model, os.path.expanduser(settings.lora))
+    eos = model.generation_config.eos_token_id
+    eos = {*(eos if isinstance(eos, list) else [eos]), tokenizer.eos_token_id} - {None}
+    return Checkpoint(model.eval().requires_grad_(False), tokenizer, processor, frozenset(eos))
+
+
+def _load_model(
+    name: str,
+    config: Any,
+    sees: bool,
+    dtype: torch.dtype,
+    device: torch.device,
+    source: dict[str, Any],
+) -> Any:
+    kind = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+    options: dict[str, Any] = {"device_map": device} if device.type != "cpu" else {}
+    if getattr(config.get_text_config(), "attn_logit_softcapping", None):
+        options["attn_implementation"] = "eager"  # the default one ignores the cap
+    model, report = kind.from_pretrained(
+        name, dtype=dtype, output_loading_info=True, **options, **source
+    )
+    if missing := sorted(report["missing_keys"]):
+        raise UsageError(
+            f"{name} lacks {len(missing)} of the model's weights, such as {missing[0]}; "
+            "they would be random"
+        )
+    return model
+
+
+def _dtype(settings: EngineSettings, config: Any, device: torch.device) -> torch.dtype:
+    if settings.dtype == "float16" and device.type == "cpu":
+        raise UsageError("float16 needs a GPU; on a CPU use --dtype float32 or bfloat16")
+    if settings.dtype != "auto":
+        dtype: torch.dtype = getattr(torch, settings.dtype)
+        return dtype
+    if device.type == "cpu":
+        return torch.bfloat16 if kernels_for(device).has_bfloat16() else torch.float32
+    native = torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if native and config.dtype != torch.float16 else torch.float16
+
+
+def _merge_lora(model: Any, adapter: str) -> Any:
+    import peft  # slow to import
+
+    adapted = peft.PeftModel.from_pretrained(model, adapter)
+    updates = [weight for name, weight in adapted.named_parameters() if "lora_B" in name]
+    # peft only warns when the adapter's names match no module, and its updates start at zero.
+    if updates and not any(weight.any() for weight in updates):
+        raise ValueError("it changes no weight of this model; was it trained on another?")
+    return adapted.merge_and_unload()
+
+
+@contextmanager
+def _explained(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, RuntimeError, ImportError) as error:
+        if "trust_remote_code" in str(error):
+            raise UsageError(
+                f"{what} comes with its own code, which runs only with --trust-remote-code"
+            ) from error
+        reason = " ".join(str(error).split())[:400]
+        raise UsageError(f"cannot load {what}: {reason}") from error

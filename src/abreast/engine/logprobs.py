@@ -1,0 +1,54 @@
+"""Log-probabilities of given tokens, and of the likeliest ones."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from abreast.engine.kernels import kernels_for
+from abreast.model import Logprob
+
+_ROWS = 128  # at a time, since ranking takes eight bytes a logit
+
+
+def measure(logits: Tensor, rows: Tensor, tokens: Tensor, top: int) -> tuple[Tensor, Tensor]:
+    """Ids and logprobs as [rows, 1 + top]: the given token first, then the likeliest."""
+    ids, values = [], []
+    for some_rows, some_tokens in zip(rows.split(_ROWS), tokens.split(_ROWS), strict=True):
+        part = logits[some_rows]
+        chosen = some_tokens.long().clamp(0, part.shape[1] - 1)[:, None]
+        ids.append(torch.cat([chosen, _likeliest(part, top)], 1) if top else chosen)
+        total = kernels_for(part.device).logsumexp(part)
+        values.append(part.gather(1, ids[-1]).float() - total[:, None])
+    return torch.cat(ids), torch.cat(values)
+
+
+def _likeliest(logits: Tensor, count: int) -> Tensor:
+    """Ties go to the lower id. torch's own order for them depends on the batch and on `count`."""
+    bits = (logits.float() + 0.0).view(torch.int32)  # the sum turns -0.0 into 0.0
+    ordered = (bits ^ ((bits >> 31) & 0x7FFFFFFF)).long()
+    ranks = (ordered << 32) - torch.arange(logits.shape[1], device=logits.device)
+    return ranks.topk(min(count, logits.shape[1])).indices
+
+
+def records(
+    ids: Tensor, values: Tensor, tops: list[int], name: Callable[[int], str]
+) -> Iterator[Logprob]:
+    for row_ids, row_values, top in zip(ids.tolist(), values.tolist(), tops, strict=True):
+        pairs = zip(row_ids[1 : 1 + top], row_values[1:], strict=False)
+        best = tuple(Logprob(token, name(token), value) for token, value in pairs)
+        yield Logprob(row_ids[0], name(row_ids[0]), row_values[0], best)
+
+
+def token_names(tokenizer: Any) -> Callable[[int], str]:
+    """Each token's text. It is decoded after a word, or some tokenizers would drop its space."""
+    word = tokenizer.encode("a", add_special_tokens=False).ids
+    skip = len(tokenizer.decode(word))
+
+    @cache
+    def name(token: int) -> str:
+        return str(tokenizer.decode([*word, token], skip_special_tokens=False)[skip:])
+
+    return name

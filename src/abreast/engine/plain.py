@@ -1,0 +1,63 @@
+"""Runs a model on transformers' own cache, one request at a time."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from abreast.engine.loading import Checkpoint
+from abreast.engine.sequence import Piece, Prompt
+
+_CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
+
+
+class PlainRunner:
+    """It expects one piece a step, and each prompt whole."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        self._cache: dict[str, Any] = {}
+
+    def forward(self, pieces: list[Piece]) -> Tensor:
+        [(sequence, start, end, _, scores)] = pieces
+        prompt, logits = sequence.prompt, None
+        if start == 0:
+            logits = self.prefill(prompt, len(scores) + 1)
+            start = len(prompt.ids)
+        scored = [] if logits is None else [logits[:-1]]
+        # Earlier output is fed token by token, as it was the first time.
+        for position in range(start, end):
+            rope = np.full((3, 1), position + prompt.rope_shift)
+            logits = self._run([sequence.ids[position]], rope, 1, self._cache)
+        assert logits is not None
+        return torch.cat([logits[-1:], *scored])
+
+    def remember(self, slots: Tensor, tokens: Tensor) -> None:
+        """Steps do not overlap here, so the host always has the newest token."""
+
+    def counters(self) -> dict[str, int]:
+        return {}
+
+    def prefill(self, prompt: Prompt, rows: int) -> Tensor:
+        """Start a new cache, and give the logits of the prompt's last rows."""
+        rope = np.tile(np.arange(len(prompt.ids)), (3, 1)) if prompt.rope is None else prompt.rope
+        return self._run(prompt.ids, rope, rows, prompt.inputs)
+
+    def _run(self, ids: list[int], rope: Any, rows: int, inputs: dict[str, Any]) -> Tensor:
+        model = self._checkpoint.model
+        inputs = {"input_ids": torch.tensor([ids]), **inputs}
+        if self._checkpoint.has_mrope:
+            inputs["position_ids"] = torch.tensor(rope[:, None], dtype=torch.int64)
+        for name, value in inputs.items():
+            if isinstance(value, Tensor):
+                dtype = model.dtype if value.is_floating_point() else None
+                inputs[name] = value.to(model.device, dtype)
+        if model._supports_logits_to_keep():
+            inputs["logits_to_keep"] = rows
+        output = model(**inputs, use_cache=True)
+        self._cache = {name: output[name] for name in output if name in _CACHE_NAMES}
+        if not self._cache:
+            raise RuntimeError("the model returned no cache")
+        logits: Tensor = output.logits[0, -rows:]
+        return logits

@@ -1,0 +1,156 @@
+"""One step: choose sequences, run the model, record tokens."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from abreast.engine import logprobs
+from abreast.engine.batch import upload
+from abreast.engine.paged import PagedRunner
+from abreast.engine.reply import Reply
+from abreast.engine.sampler import Sampler
+from abreast.engine.scheduler import Scheduler
+from abreast.engine.sequence import Piece, Sequence
+from abreast.engine.startup import Loaded
+from abreast.errors import RequestError
+
+
+@dataclass
+class _Drawn:
+    """A step's results on their way from the device."""
+
+    replies: list[Reply]
+    tokens: Tensor
+    measured: list[tuple[Reply, bool, int]]  # a row's reply, if it is of the prompt, top count
+    measures: tuple[Tensor, ...]
+    ready: torch.cuda.Event | None
+
+
+class Stepper:
+    """On a GPU, a step is launched before the tokens of the one before it are read.
+
+    Their ids stay on the device as its input. They are recorded before its own tokens are
+    drawn, so penalties and grammars see the whole history, and the GPU never waits for Python.
+    """
+
+    def __init__(self, loaded: Loaded) -> None:
+        self.scheduler = Scheduler(loaded.limits)
+        self._runner = loaded.runner
+        self._device: torch.device = loaded.checkpoint.model.device
+        self._overlap = self._device.type == "cuda" and isinstance(loaded.runner, PagedRunner)
+        self._sampler = Sampler(self._device, loaded.limits.slots)
+        self._name = logprobs.token_names(loaded.checkpoint.tokenizer.backend_tokenizer)
+        self._replies: dict[Sequence, Reply] = {}
+        self._drawn: _Drawn | None = None
+        self._steps = self._tokens = self._largest_batch = 0
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._replies)
+
+    def add(self, reply: Reply) -> None:
+        self._replies[reply.sequence] = reply
+        self.scheduler.add(reply.sequence)
+
+    def remove(self, reply: Reply) -> None:
+        if self._replies.pop(reply.sequence, None):
+            self.scheduler.remove(reply.sequence)
+
+    def step(self) -> list[Reply]:
+        """Gives the replies that gained a token or failed."""
+        pieces = self.scheduler.plan()
+        if not pieces:
+            return self._record()
+        self._steps += 1
+        self._tokens += sum(piece.end - piece.start for piece in pieces)
+        self._largest_batch = max(self._largest_batch, len(pieces))
+        logits = self._runner.forward(pieces)
+        advanced = self._record()
+        self._drawn = self._draw(logits, pieces)
+        return advanced if self._overlap else self._record()
+
+    def counters(self) -> dict[str, int]:
+        scheduler = self.scheduler
+        return {
+            "tokens": self._tokens,
+            "steps": self._steps,
+            "largest_batch": self._largest_batch,
+            "running": len(scheduler.running),
+            "waiting": len(scheduler.waiting),
+            "preemptions": scheduler.preemptions,
+            "cached_tokens": scheduler.cached_tokens,
+            "free_pages": scheduler.pages.free,
+            "pages": scheduler.pages.count,
+            **self._runner.counters(),
+        }
+
+    def _draw(self, logits: Tensor, pieces: list[Piece]) -> _Drawn:
+        # A reply that the last step ended has a row here too, which is dropped.
+        rows = [self._replies.get(piece.sequence) for piece in pieces if piece.samples]
+        replies = [reply for reply in rows if reply]
+        if len(replies) < len(rows):
+            kept = [row for row, reply in enumerate(rows) if reply]
+            logits = logits[self._upload([*kept, *range(len(rows), len(logits))])]
+        tokens = logits.new_empty(0, dtype=torch.int32)
+        if replies:
+            tokens = self._sampler.draw(logits[: len(replies)], replies)
+            self._runner.remember(self._upload([one.sequence.slot for one in replies]), tokens)
+        for reply in replies:
+            reply.sequence.in_flight = True
+        measured, measures = self._measure(logits, tokens, replies, pieces)
+        tokens, *copies = (part.to("cpu", non_blocking=True) for part in (tokens, *measures))
+        ready = torch.cuda.current_stream().record_event() if logits.is_cuda else None
+        return _Drawn(replies, tokens, measured, tuple(copies), ready)
+
+    def _measure(
+        self, logits: Tensor, tokens: Tensor, replies: list[Reply], pieces: list[Piece]
+    ) -> tuple[list[tuple[Reply, bool, int]], tuple[Tensor, ...]]:
+        rows = [row for row, reply in enumerate(replies) if reply.sampling.logprobs is not None]
+        measured = [(replies[row], False, replies[row].sampling.logprobs or 0) for row in rows]
+        following: list[int] = []
+        for sequence, _, _, _, scores in pieces:
+            if scores:
+                reply = self._replies[sequence]
+                following += sequence.ids[scores.start + 1 : scores.stop + 1]
+                measured += [(reply, True, reply.sampling.prompt_logprobs or 0)] * len(scores)
+        if not measured:
+            return [], ()
+        wanted = self._upload([*rows, *range(len(replies), len(replies) + len(following))])
+        targets = torch.cat([tokens, self._upload(following)])[wanted]
+        return measured, logprobs.measure(logits, wanted, targets, max(row[2] for row in measured))
+
+    def _record(self) -> list[Reply]:
+        drawn, self._drawn = self._drawn, None
+        if drawn is None:
+            return []
+        if drawn.ready:
+            drawn.ready.synchronize()
+        output = {}
+        if drawn.measured:
+            tops = [top for _, _, top in drawn.measured]
+            found = logprobs.records(drawn.measures[0], drawn.measures[1], tops, self._name)
+            for (reply, of_prompt, _), logprob in zip(drawn.measured, found, strict=True):
+                if of_prompt:
+                    reply.prompt_logprobs.append(logprob)
+                else:
+                    output[reply] = logprob
+        advanced = []
+        for reply, token in zip(drawn.replies, drawn.tokens.tolist(), strict=True):
+            sequence = reply.sequence
+            if sequence not in self._replies:  # cancelled meanwhile
+                continue
+            sequence.in_flight = False
+            sequence.ids.append(token)
+            try:
+                reply.add(token, output.get(reply))
+            except RequestError as error:
+                reply.error = error
+            if reply.finish_reason or reply.error:
+                self.remove(reply)
+            advanced.append(reply)
+        return advanced
+
+    def _upload(self, values: list[int]) -> Tensor:
+        return upload(np.array(values, np.int64), self._device)

@@ -1,0 +1,217 @@
+"""Tiny random models with a tokenizer made on the spot, so that no download is needed."""
+
+import io
+
+import numpy as np
+import PIL.Image
+import torch
+import transformers as hf
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+SPECIALS = [
+    *("<pad>", "<s>", "</s>", "<image>", "<fake_token_around_image>", "<end_of_utterance>"),
+    *("<global-img>", "<|image_pad|>", "<|video_pad|>", "<|vision_start|>", "<|vision_end|>"),
+    *("<start_of_image>", "<end_of_image>", "<image_soft_token>"),
+]
+ID = {token: index for index, token in enumerate(SPECIALS)}
+VOCABULARY = 320
+
+TEXT = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 64,
+    "intermediate_size": 136,  # not a multiple of any vector or tile
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 32,
+    "max_position_embeddings": 16384,
+    "pad_token_id": ID["<pad>"],
+    "bos_token_id": ID["<s>"],
+    "eos_token_id": ID["</s>"],
+    "initializer_range": 0.1,  # large enough that attention and positions matter
+}
+TOWER = {"hidden_size": 32, "intermediate_size": 72, "initializer_range": 0.1}
+SIGLIP = TOWER | {
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "image_size": 32,
+    "patch_size": 4,
+}
+EXPERTS = {"num_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 40}
+ALTERNATING = {
+    "sliding_window": 24,
+    "layer_types": ["sliding_attention", "full_attention", "sliding_attention"],
+}
+QWEN_IDS = {
+    "image_token_id": ID["<|image_pad|>"],
+    "video_token_id": ID["<|video_pad|>"],
+    "vision_start_token_id": ID["<|vision_start|>"],
+    "vision_end_token_id": ID["<|vision_end|>"],
+}
+QWEN_MARKER = "<|vision_start|><|image_pad|><|vision_end|>"
+
+
+def text_config(kind, **changes):
+    return lambda: hf.AutoConfig.for_model(kind, **(TEXT | changes))
+
+
+def mrope(**extra):
+    rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [6, 5, 5], **extra}
+    return TEXT | {"hidden_size": 128, "rope_parameters": rope}
+
+
+CONFIGS = {
+    "llama": text_config("llama"),
+    "qwen2": text_config("qwen2"),
+    "qwen3": text_config("qwen3"),
+    "qwen3_moe": text_config("qwen3_moe", norm_topk_prob=True, **EXPERTS),
+    "mistral": text_config("mistral", sliding_window=24),
+    "phi3": text_config("phi3", head_dim=16, partial_rotary_factor=0.75, sliding_window=40),
+    "gemma3": text_config("gemma3_text", query_pre_attn_scalar=48, **ALTERNATING),
+    "gemma2": text_config("gemma2", attn_logit_softcapping=0.5, **ALTERNATING),
+    "granite": text_config("granite", residual_multiplier=0.98, logits_scaling=2.0),
+    "olmo2": text_config("olmo2"),
+    "qwen2_moe": text_config(
+        "qwen2_moe",
+        use_sliding_window=True,
+        shared_expert_intermediate_size=48,
+        **EXPERTS,
+        **ALTERNATING,
+    ),
+    "gpt_oss": text_config("gpt_oss", num_local_experts=4, num_experts_per_tok=2, **ALTERNATING),
+    "qwen3_5": text_config(
+        "qwen3_5_text",
+        layer_types=["linear_attention", "full_attention", "linear_attention"],
+        linear_key_head_dim=16,
+        linear_value_head_dim=16,
+        linear_num_key_heads=2,
+        linear_num_value_heads=2,
+    ),
+    "lfm2": text_config("lfm2", layer_types=["conv", "full_attention", "conv"], head_dim=16),
+    "smolvlm": lambda: hf.Idefics3Config(
+        text_config=TEXT | {"model_type": "llama"},
+        vision_config=SIGLIP,
+        image_token_id=ID["<image>"],
+        pad_token_id=ID["<pad>"],
+        scale_factor=2,
+    ),
+    "llava": lambda: hf.LlavaConfig(
+        text_config=TEXT | {"model_type": "llama"},
+        vision_config=SIGLIP | {"model_type": "clip_vision_model"},
+        image_token_index=ID["<image>"],
+    ),
+    "qwen2_5_vl": lambda: hf.Qwen2_5_VLConfig(
+        text_config=mrope(),
+        vision_config=TOWER
+        | {"depth": 2, "num_heads": 2, "out_hidden_size": 128, "patch_size": 4}
+        | {"window_size": 16, "fullatt_block_indexes": [1]},
+        **QWEN_IDS,
+    ),
+    "qwen3_vl": lambda: hf.Qwen3VLConfig(
+        text_config=mrope(mrope_interleaved=True),
+        vision_config=TOWER
+        | {"depth": 3, "num_heads": 2, "out_hidden_size": 128, "patch_size": 4}
+        | {"deepstack_visual_indexes": [0, 1], "num_position_embeddings": 64},
+        **QWEN_IDS,
+    ),
+    "gemma3_vision": lambda: hf.Gemma3Config(
+        text_config=TEXT | ALTERNATING,
+        vision_config=SIGLIP,
+        mm_tokens_per_image=16,
+        boi_token_index=ID["<start_of_image>"],
+        eoi_token_index=ID["<end_of_image>"],
+        image_token_index=ID["<image_soft_token>"],
+    ),
+}
+
+
+def template(marker):
+    return (
+        "<s>{% for turn in messages %}{{ turn.role }}: "
+        "{% if turn.content is string %}{{ turn.content }}{% else %}"
+        "{% for part in turn.content %}"
+        "{{ '" + marker + "' if part.type == 'image' else part.text }}"
+        "{% endfor %}{% endif %};{% endfor %}"
+        "{% if add_generation_prompt %}assistant:{{ ' hmm' if enable_thinking }}{% endif %}"
+    )
+
+
+def make_tokenizer(size=VOCABULARY, **named_tokens):
+    """One token for each byte, and then pairs and triples of them up to `size`."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokens = SPECIALS + alphabet
+    letters = alphabet[:94]
+    for index in range(size - len(tokens)):
+        tokens.append(letters[index % 94] + letters[index // 94 % 94] + letters[index // 94**2])
+    backend = Tokenizer(models.BPE({token: index for index, token in enumerate(tokens)}, []))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    backend.add_special_tokens(SPECIALS)
+    return hf.PreTrainedTokenizerFast(
+        tokenizer_object=backend,
+        bos_token="<s>",
+        eos_token="</s>",
+        pad_token="<pad>",
+        chat_template=template(""),
+        extra_special_tokens=named_tokens,
+    )
+
+
+def qwen_processor(kind, tokenizer, patch=4, largest=64):
+    images = hf.Qwen2VLImageProcessor(
+        patch_size=patch, size={"shortest_edge": 16 * 16, "longest_edge": largest**2}
+    )
+    videos = (
+        hf.Qwen3VLVideoProcessor if kind is hf.Qwen3VLProcessor else hf.Qwen2VLVideoProcessor
+    )()
+    return kind(images, tokenizer, videos, chat_template=template(QWEN_MARKER))
+
+
+PROCESSORS = {
+    "smolvlm": lambda: hf.Idefics3Processor(
+        hf.Idefics3ImageProcessor(size={"longest_edge": 64}, max_image_size={"longest_edge": 32}),
+        make_tokenizer(),
+        image_seq_len=16,
+        chat_template=template("<image>"),
+    ),
+    "llava": lambda: hf.LlavaProcessor(
+        hf.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size={"height": 32, "width": 32}),
+        make_tokenizer(),
+        patch_size=4,
+        vision_feature_select_strategy="default",
+        num_additional_image_tokens=1,
+        chat_template=template("<image>"),
+    ),
+    "qwen2_5_vl": lambda: qwen_processor(hf.Qwen2_5_VLProcessor, make_tokenizer()),
+    "qwen3_vl": lambda: qwen_processor(hf.Qwen3VLProcessor, make_tokenizer()),
+    "gemma3_vision": lambda: hf.Gemma3Processor(
+        hf.Gemma3ImageProcessor(size={"height": 32, "width": 32}),
+        make_tokenizer(
+            boi_token="<start_of_image>",
+            eoi_token="<end_of_image>",
+            image_token="<image_soft_token>",
+        ),
+        image_seq_length=16,
+        chat_template=template("<start_of_image>"),
+    ),
+}
+
+
+def save_model(name, folder):
+    """Writes the model `name` (a key of CONFIGS) into `folder`, and gives the folder's path."""
+    torch.manual_seed(0)
+    kind = hf.AutoModelForImageTextToText if name in PROCESSORS else hf.AutoModelForCausalLM
+    model = kind.from_config(CONFIGS[name]())
+    for weight in model.parameters():
+        if weight.dim() == 1 or not weight.any():  # biases and norms start out doing nothing
+            weight.data += 0.1 * torch.randn_like(weight)
+    model.save_pretrained(folder)
+    PROCESSORS.get(name, make_tokenizer)().save_pretrained(folder)
+    return str(folder)
+
+
+def picture(seed, width=48, height=40):
+    pixels = np.random.default_rng(seed).integers(0, 256, (height, width, 3), dtype=np.uint8)
+    file = io.BytesIO()
+    PIL.Image.fromarray(pixels).save(file, "PNG")
+    return file.getvalue()
