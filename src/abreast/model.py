@@ -116,6 +116,7 @@ class Chunk(Struct, kw_only=True, omit_defaults=True):
     completion_tokens: int | None = None
     cached_tokens: int | None = None
     prompt_token_ids: list[int] | None = None
+    prompt_text: str | None = None  # those ids decoded, special tokens too; comes with them
     prompt_logprobs: list[Logprob] | None = None  # from the prompt's second token on
     reduced_max_tokens: int | None = None  # set when the budget did not fit the context
     replica: int | None = None  # which of a fleet's replicas answered
