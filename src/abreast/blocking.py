@@ -4,7 +4,6 @@ import asyncio
 import os
 import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine
-from functools import partial
 from typing import Any, TypeVar
 
 import uvloop
@@ -66,15 +65,21 @@ async def stream(
     """
     here = asyncio.get_running_loop()
     items: asyncio.Queue[Any] = asyncio.Queue()
-    if here is loop():
-        task = here.create_task(produce(items.put_nowait))
-    else:
-        task = here.create_task(call(produce(partial(here.call_soon_threadsafe, items.put_nowait))))
+
+    async def across() -> None:
+        await call(produce(lambda item: here.call_soon_threadsafe(items.put_nowait, item)))
+
+    task = here.create_task(produce(items.put_nowait) if here is loop() else across())
     task.add_done_callback(items.put_nowait)
     try:
         while (item := await items.get()) is not task:
             yield item
         task.result()
     finally:
-        if not task.cancel() and not task.cancelled():
-            task.exception()  # the reader left first, so nobody is owed this error
+        abandon(task)
+
+
+def abandon(task: asyncio.Task[Any]) -> None:
+    """Cancel a task whose result, or error, nobody is waiting for any more."""
+    if not task.cancel() and not task.cancelled():
+        task.exception()

@@ -64,7 +64,7 @@ class FakeModel:
         decoder.decode(bytes(request.generated))
         first = Chunk(prompt_tokens=len(prompt))
         if request.return_prompt_token_ids:
-            first.prompt_token_ids = prompt
+            first.prompt_token_ids, first.prompt_text = prompt, prompt_text(request)
         if sampling.prompt_logprobs is not None:
             first.prompt_logprobs = [_logprob(t, sampling.prompt_logprobs) for t in prompt[1:]]
         yield first

@@ -12,7 +12,14 @@ from abreast.cli.groups import expand_groups
 from abreast.errors import AbreastError, UsageError
 
 # Each command's name, and its function as `module:name` in this package.
-COMMANDS: dict[str, str] = {}
+COMMANDS: dict[str, str] = {
+    "eval": "evaluate:evaluate",
+    "generate": "evaluate:generate",
+    "grade": "evaluate:grade",
+    "tasks": "evaluate:tasks",
+    "serve": "serve:serve",
+    "check": "check:check",
+}
 
 
 def build_app() -> typer.Typer:

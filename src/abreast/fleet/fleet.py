@@ -62,7 +62,7 @@ class Fleet:
         return blocking.stream(partial(self._answer, request))
 
     async def info(self) -> ModelInfo:
-        return (await self._started()).info()
+        return (await self._started()).info
 
     async def tokenize(self, request: Request) -> list[int]:
         return await blocking.call((await self._started()).tokenize(request))

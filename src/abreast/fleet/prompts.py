@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 
 from abreast.errors import RequestError, UsageError
 from abreast.model import Message, Request, Sampling, sample_seed
+from abreast.wire.content import split_images
 
 Prompt = str | list[Message] | list[int] | Request
 """One user turn, a conversation, token ids, or a whole Request."""
@@ -49,7 +50,11 @@ def _request(prompt: Any, row: int, sampling: Sampling) -> Request:
         case str():
             return Request(messages=[{"role": "user", "content": prompt}], sampling=sampling)
         case [dict(), *_]:
-            return Request(messages=list(prompt), sampling=sampling)
+            try:
+                messages, images = split_images(list(prompt))
+            except RequestError as error:
+                raise RequestError(f"prompt {row}: {error}") from None
+            return Request(messages=messages, images=images, sampling=sampling)
         case [int(), *_]:
             return Request(prompt=list(prompt), sampling=sampling)
     raise UsageError(

@@ -55,6 +55,10 @@ class FleetSettings(Struct, frozen=True, kw_only=True):
                     "leave it out, or leave out --url"
                 )
 
+    def engine_options(self) -> dict[str, Any]:
+        """`engine_args` under one spelling: `max-num-seqs` for `--max_num_seqs` and the like."""
+        return {name.lstrip("-").replace("_", "-"): v for name, v in self.engine_args.items()}
+
 
 def _flag(name: str) -> str:
     return "--" + name.replace("_", "-").replace("engine-args", "engine-arg")

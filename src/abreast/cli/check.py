@@ -1,0 +1,26 @@
+"""`abreast check`."""
+
+from typing import Annotated
+
+import typer
+
+from abreast import blocking
+from abreast.fleet.settings import server_root
+
+
+def check(
+    url: Annotated[str, typer.Argument(help="The server's address.")],
+    model: Annotated[str | None, typer.Option(help="The model that it should serve.")] = None,
+    url_key: Annotated[
+        str | None,
+        typer.Option("--url-key", "--api-key", help="Its API key.", envvar="ABREAST_URL_KEY"),
+    ] = None,
+    timeout: Annotated[float, typer.Option(help="Seconds to wait for a token.", min=0)] = 30.0,
+) -> None:
+    """Try a server step by step, and name the first thing that is wrong."""
+    from abreast.fleet.checkup import checkup
+
+    def passed(step: str) -> None:
+        print("ok   ", "".join(c if c.isprintable() else "?" for c in step), flush=True)
+
+    blocking.run(checkup(server_root(url), model, url_key, timeout, passed))

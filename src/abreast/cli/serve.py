@@ -1,0 +1,98 @@
+"""`abreast serve`."""
+
+import asyncio
+import logging
+import signal
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from abreast import blocking
+from abreast.cli.fleet_flags import FleetFlags
+from abreast.errors import AbreastError
+from abreast.fleet import Fleet
+from abreast.server.settings import ServerSettings
+
+if TYPE_CHECKING:
+    from abreast.server.service import Service
+
+log = logging.getLogger(__name__)
+
+_DEFAULT = ServerSettings()
+
+
+def _flag(text: str, *names: str, **options: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel="Server", **options)
+
+
+def serve(
+    model: Annotated[
+        str | None, typer.Argument(help="A hub name or a folder; with --url, the served name.")
+    ] = None,
+    *,
+    host: Annotated[str, _flag("The address to listen on.")] = _DEFAULT.host,
+    port: Annotated[int, _flag("0 takes a free port.", min=0, max=65535)] = _DEFAULT.port,
+    api_key: Annotated[
+        str | None, _flag("The key that clients must send.", envvar="ABREAST_API_KEY")
+    ] = None,
+    no_auth: Annotated[bool, _flag("Serve beyond loopback without a key.", "--no-auth")] = False,
+    allow_image_host: Annotated[
+        list[str] | None, _flag("Fetch image URLs from this host. Repeatable.", metavar="HOST")
+    ] = None,
+    max_body_mb: Annotated[int, _flag("The largest body.", min=1)] = _DEFAULT.max_body_mb,
+    max_queue: Annotated[int, _flag("Most samples in the server.", min=1)] = _DEFAULT.max_queue,
+    drain_timeout: Annotated[
+        float, _flag("Seconds to finish requests after SIGTERM.", min=0)
+    ] = _DEFAULT.drain_timeout,
+    fleet_flags: FleetFlags,
+) -> None:
+    """Serve a fleet behind one OpenAI-compatible address."""
+    settings = ServerSettings(
+        host=host,
+        port=port,
+        api_key=api_key,
+        no_auth=no_auth,
+        image_hosts=tuple(name.lower() for name in allow_image_host or ()),
+        max_body_mb=max_body_mb,
+        max_queue=max_queue,
+        drain_timeout=drain_timeout,
+    )
+    fleet = fleet_flags.fleet(model)
+    stop = asyncio.Event()
+
+    def terminate(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # a second one does not wait
+        blocking.loop().call_soon_threadsafe(stop.set)
+
+    signal.signal(signal.SIGTERM, terminate)
+    blocking.run(_serve(fleet, settings, stop))
+
+
+async def _serve(fleet: Fleet, settings: ServerSettings, stop: asyncio.Event) -> None:
+    from abreast.server.app import drain, listening
+    from abreast.server.service import Service
+
+    service = Service(fleet, settings)
+    async with listening(service) as url:
+        log.info("listening on %s; /health answers 503 until the model is ready", url)
+        loading = asyncio.create_task(_load(service, url, stop))
+        try:
+            await stop.wait()
+            if loading.done():
+                loading.result()
+            if not await drain(service):
+                raise AbreastError(f"{service.samples} samples were dropped at --drain-timeout")
+        finally:
+            blocking.abandon(loading)
+            await fleet.aclose()
+
+
+async def _load(service: "Service", url: str, stop: asyncio.Event) -> None:
+    try:
+        info = await service.load()
+    except Exception:
+        stop.set()
+        raise
+    for note in info.notes:
+        log.warning("%s", note)
+    log.info("serving %s at %s/v1, with %d slots", info.name, url, info.slots)

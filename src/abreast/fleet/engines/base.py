@@ -1,0 +1,149 @@
+"""What an engine's file says, and what is assumed of a server that has no file."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol
+
+from abreast.errors import RequestError, UsageError
+from abreast.fleet.devices import Place
+from abreast.fleet.process import Launch
+from abreast.fleet.settings import FleetSettings
+from abreast.model import ModelInfo, Request, Sampling
+
+Fetch = Callable[..., Awaitable[dict[str, Any]]]
+"""`fetch(path, body=None)` gives a route's JSON object, or an empty one if there is none."""
+
+
+class Launcher(Protocol):
+    # Whether it sizes its cache from the memory that it finds free, so that replicas on one GPU
+    # must start in turn.
+    measures_memory: bool
+
+    def launch(self, settings: FleetSettings, place: Place, port: int) -> Launch: ...
+
+    def slots(self, settings: FleetSettings) -> int | None:
+        """The slots that it is launched with, if it will not report them."""
+
+
+class Server:
+    """An OpenAI-compatible server. One that we do not know is addressed as vLLM would be."""
+
+    name: str | None = None
+    progress_metrics: tuple[str, ...] = ()  # Prometheus counters that grow with every step
+
+    def fields(self, request: Request) -> dict[str, Any]:
+        """Everything in a body but the model and the prompt. No sampling field is left out."""
+        sampling = request.sampling
+        fields = standard_fields(request) | {
+            "top_k": sampling.top_k or -1,
+            "min_p": sampling.min_p,
+            "repetition_penalty": sampling.repetition_penalty,
+            "min_tokens": sampling.min_tokens,
+            "stop_token_ids": sampling.stop_token_ids,
+            "ignore_eos": sampling.ignore_eos,
+            "skip_special_tokens": sampling.skip_special_tokens,
+            "spaces_between_special_tokens": False,
+            "return_token_ids": True,
+        }
+        if sampling.prompt_logprobs is not None:
+            fields["prompt_logprobs"] = sampling.prompt_logprobs
+        if sampling.regex is not None:
+            fields["structured_outputs"] = {"regex": sampling.regex}
+        if sampling.choice is not None:
+            fields["structured_outputs"] = {"choice": sampling.choice}
+        if request.processor_kwargs:
+            fields["mm_processor_kwargs"] = request.processor_kwargs
+        return fields | template_fields(request)
+
+    def launched_fields(self, settings: FleetSettings) -> dict[str, Any]:
+        """What every body needs because of how the server was launched."""
+        return {}
+
+    def for_stream(self, body: dict[str, Any]) -> dict[str, Any]:
+        return body | {"stream": True, "stream_options": {"include_usage": True}}
+
+    async def describe(self, fetch: Fetch, info: ModelInfo, settings: FleetSettings) -> ModelInfo:
+        """Add to what the model list says. `slots` is 0 until something reports it."""
+        return info
+
+    async def tokenize(self, fetch: Fetch, body: dict[str, Any]) -> Any:
+        return (await fetch("/tokenize", body)).get("tokens")
+
+    def is_refusal(self, message: str) -> bool:
+        """Whether a 500 with this message is really the request's fault."""
+        return False
+
+    def refuse(self, request: Request, *names: str) -> None:
+        """Raise if the request sets any of these sampling fields, or processor options."""
+        used = [n for n in names if getattr(request.sampling, n) != getattr(Sampling(), n)]
+        if used := used + ["processor_kwargs"] * bool(request.processor_kwargs):
+            raise RequestError(f"{self.name} does not support {', '.join(used)}")
+
+
+def standard_fields(request: Request) -> dict[str, Any]:
+    sampling = request.sampling
+    names = ("temperature", "top_p", "presence_penalty", "frequency_penalty", "seed", "max_tokens")
+    fields = {name: getattr(sampling, name) for name in (*names, "stop")}
+    if sampling.logprobs is not None and request.messages is None:
+        fields["logprobs"] = sampling.logprobs
+    elif sampling.logprobs is not None:
+        fields |= {"logprobs": True, "top_logprobs": sampling.logprobs}
+    if sampling.json_schema is not None:
+        schema = {"name": "reply", "schema": sampling.json_schema}
+        fields["response_format"] = {"type": "json_schema", "json_schema": schema}
+    return fields
+
+
+def template_fields(request: Request) -> dict[str, Any]:
+    """A Request keeps all the template's options together; a body has some at the top."""
+    rest = dict(request.chat_template_kwargs)
+    names = ("add_generation_prompt", "continue_final_message", "tools")
+    fields = {name: rest.pop(name) for name in names if name in rest}
+    return fields | ({"chat_template_kwargs": rest} if rest else {})
+
+
+def executable(settings: FleetSettings, usual: str) -> list[str]:
+    """The words of `--engine-command`, or else the usual program."""
+    given = os.path.expanduser(settings.engine_command or usual)
+    search = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
+    try:
+        program, *words = [given] if os.path.exists(given) else shlex.split(given)
+    except ValueError:
+        program, words = given, []
+    if not (found := shutil.which(program, path=search)):
+        raise UsageError(
+            f"cannot find the program {program!r}: install {settings.engine}, "
+            "or give its executable with --engine-command"
+        )
+    return [os.path.abspath(found), *words]
+
+
+def outside_launch(
+    command: list[str],
+    options: dict[str, Any],
+    settings: FleetSettings,
+    place: Place,
+    environment: dict[str, str | None],
+) -> Launch:
+    """Add our options to a command, and then the user's, which replace ours of the same name."""
+    given = settings.engine_options()
+    if taken := given.keys() & {"host", "port", "api-key", "served-model-name", "alias"}:
+        raise UsageError(
+            f"--engine-arg cannot set {min(taken)}: the fleet sets it for each replica"
+        )
+    for name, value in (options | given).items():
+        if value is not None and value is not False:
+            command = [*command, f"--{name}", *_words(value)]
+    # An engine in another environment calls that environment's tools, such as ninja.
+    path = os.pathsep.join([os.path.dirname(command[0]), *os.get_exec_path()])
+    return Launch(command, {"PATH": path, **environment}, place)
+
+
+def _words(value: Any) -> list[str]:
+    if isinstance(value, list):
+        return [word for item in value for word in _words(item)]
+    return [] if value is True else [json.dumps(value) if isinstance(value, dict) else str(value)]

@@ -1,0 +1,64 @@
+"""The builtin engine: `python -m abreast.replica`, which is our server over an Engine."""
+
+import os
+import sys
+from pathlib import Path
+
+import msgspec
+
+from abreast.errors import UsageError
+from abreast.fleet.devices import Place
+from abreast.fleet.engines.base import executable
+from abreast.fleet.process import Launch
+from abreast.fleet.settings import FleetSettings
+from abreast.settings import EngineSettings
+
+_FLAGS = ("model", "dtype", "max_context", "lora", "trust_remote_code")
+_OPTIONS = [n for n in EngineSettings.__struct_fields__ if n not in (*_FLAGS, "replicas_on_device")]
+
+
+class Builtin:
+    measures_memory = False
+
+    def launch(self, settings: FleetSettings, place: Place, port: int) -> Launch:
+        engine = msgspec.json.encode(_engine_settings(settings, place)).decode()
+        command = [sys.executable, "-P", "-m", "abreast.replica"]
+        if settings.engine_command:
+            command = executable(settings, sys.executable)
+            command += ["-P", "-m", "abreast.replica"] if len(command) == 1 else []
+        return Launch([*command, str(port), engine], _import_path(), place)
+
+    def slots(self, settings: FleetSettings) -> int | None:
+        return None
+
+
+def _engine_settings(settings: FleetSettings, place: Place) -> EngineSettings:
+    if settings.tensor_parallel > 1:
+        raise UsageError(
+            "the builtin engine keeps a whole model on each GPU: "
+            "for --tensor-parallel above 1, use --engine vllm"
+        )
+    model = str(settings.model)
+    if model.startswith((".", "/")) and not os.path.exists(model):
+        raise UsageError(f"there is no model at {model}: give a model's folder or its hub name")
+    given = {name.replace("-", "_"): value for name, value in settings.engine_options().items()}
+    if unknown := given.keys() - set(_OPTIONS):
+        raise UsageError(
+            f"the builtin engine has no --engine-arg {min(unknown)}; it has {', '.join(_OPTIONS)}"
+        )
+    if "revision" in given:  # a revision such as 1000 was read as a number
+        given["revision"] = str(given["revision"])
+    flags = {name: getattr(settings, name) for name in _FLAGS}
+    try:
+        values = given | flags | {"replicas_on_device": place.sharers}
+        return msgspec.convert(values, EngineSettings)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"bad engine setting: {error}".replace("`$.", "`")) from None
+
+
+def _import_path() -> dict[str, str | None]:
+    """Let a replica find this copy of abreast when it is not an installed one."""
+    root = Path(__file__).parents[3]
+    if root.name in ("site-packages", "dist-packages"):
+        return {}
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(root), os.getenv("PYTHONPATH")]))}

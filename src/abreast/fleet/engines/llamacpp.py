@@ -1,0 +1,101 @@
+"""llama.cpp's llama-server."""
+
+import json
+import os
+from typing import Any
+
+from msgspec.structs import replace
+
+from abreast.errors import UsageError
+from abreast.fleet.devices import Place
+from abreast.fleet.engines.base import (
+    Fetch,
+    Server,
+    executable,
+    outside_launch,
+    standard_fields,
+    template_fields,
+)
+from abreast.fleet.process import HOST, Launch
+from abreast.fleet.settings import FleetSettings
+from abreast.model import ModelInfo, Request
+
+_SLOTS = 8
+_CONTEXT = 8192  # of each slot: llama-server sets all its memory aside at the start
+_UNSUPPORTED = ("min_tokens", "stop_token_ids", "skip_special_tokens", "prompt_logprobs", "regex")
+
+
+class LlamaCpp(Server):
+    name = "llamacpp"
+    progress_metrics = ("llamacpp:n_decode_total",)
+    measures_memory = False
+
+    def launch(self, settings: FleetSettings, place: Place, port: int) -> Launch:
+        model = str(settings.model)
+        if settings.deterministic:
+            raise UsageError("llama-server has no batch-invariant mode: use --engine builtin")
+        if settings.dtype != "auto":
+            raise UsageError("a GGUF file fixes its own number format: leave out --dtype")
+        if os.path.isdir(model) or (model.endswith(".gguf") and not os.path.exists(model)):
+            raise UsageError(f"{model} is not a GGUF file, which is what llama-server reads")
+        slots = int(settings.engine_options().get("parallel", _SLOTS))
+        options: dict[str, Any] = {
+            "model" if os.path.exists(model) else "hf-repo": model,
+            "host": HOST,
+            "port": port,
+            "alias": model,
+            "parallel": slots,
+            "ctx-size": slots * (settings.max_context or _CONTEXT),
+            "threads": len(place.cores) or None,
+            "n-gpu-layers": 999 if place.gpus else None,
+            "split-mode": "row" if settings.tensor_parallel > 1 else None,
+            "lora": settings.lora,
+            "metrics": True,
+            "no-webui": True,
+            # Its own sampling defaults are not neutral.
+            "temp": 1,
+            "top-k": 0,
+            "top-p": 1,
+            "min-p": 0,
+        }
+        command = executable(settings, "llama-server")
+        return outside_launch(command, options, settings, place, {"LLAMA_API_KEY": None})
+
+    def slots(self, settings: FleetSettings) -> int | None:
+        return None
+
+    def fields(self, request: Request) -> dict[str, Any]:
+        self.refuse(request, *_UNSUPPORTED)
+        sampling = request.sampling
+        fields = standard_fields(request) | template_fields(request)
+        if sampling.choice is not None:
+            options = (json.dumps(text, ensure_ascii=False) for text in sampling.choice)
+            fields["grammar"] = "root ::= " + " | ".join(options)
+        return fields | {
+            "seed": sampling.seed % (2**32 - 1),  # the largest 32-bit value means a random seed
+            "top_k": sampling.top_k,
+            "min_p": sampling.min_p,
+            "repeat_penalty": sampling.repetition_penalty,
+            "repeat_last_n": -1,  # penalties see the whole context, as on other engines
+            "samplers": ["penalties", "temperature", "top_k", "top_p", "min_p"],  # in their order
+            "ignore_eos": sampling.ignore_eos,
+            "reasoning_format": "none",
+        }
+
+    async def describe(self, fetch: Fetch, info: ModelInfo, settings: FleetSettings) -> ModelInfo:
+        server = await fetch("/props")
+        return replace(
+            info,
+            slots=server.get("total_slots") or 0,
+            context=server.get("default_generation_settings", {}).get("n_ctx"),
+            versions={"llama.cpp": str(server["build_info"])} if "build_info" in server else {},
+        )
+
+    async def tokenize(self, fetch: Fetch, body: dict[str, Any]) -> Any:
+        text = body.get("prompt") or (await fetch("/apply-template", body)).get("prompt")
+        if text is None:
+            return None
+        return (await fetch("/tokenize", {"content": text, "add_special": True})).get("tokens")
+
+    def is_refusal(self, message: str) -> bool:
+        return "is not supported" in message

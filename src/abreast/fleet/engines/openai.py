@@ -1,0 +1,20 @@
+"""OpenAI's own API, which refuses the fields that open engines added to it."""
+
+from typing import Any
+
+from abreast.errors import RequestError
+from abreast.fleet.engines.base import Server, standard_fields
+from abreast.model import Request
+
+
+class OpenAI(Server):
+    name = "openai"
+
+    def fields(self, request: Request) -> dict[str, Any]:
+        self.refuse(
+            request, "top_k", "min_p", "repetition_penalty", "min_tokens", "stop_token_ids",
+            "ignore_eos", "skip_special_tokens", "prompt_logprobs", "regex", "choice",
+        )  # fmt: skip
+        if request.chat_template_kwargs:
+            raise RequestError("openai does not support chat_template_kwargs")
+        return standard_fields(request)

@@ -1,0 +1,78 @@
+"""SGLang. Written from its documented options and wire format; tested against a stand-in."""
+
+import os
+import re
+import sys
+from typing import Any
+
+from msgspec.structs import replace
+
+from abreast.fleet.devices import Place
+from abreast.fleet.engines.base import Fetch, Server, executable, outside_launch
+from abreast.fleet.process import HOST, Launch
+from abreast.fleet.settings import FleetSettings
+from abreast.model import ModelInfo, Request
+
+_SLOTS = 256
+_ADAPTER = "adapter"
+
+
+class SGLang(Server):
+    name = "sglang"
+    # The first grows with every step; the others, which older releases have, as requests end.
+    progress_metrics = (
+        "sglang:realtime_tokens_total",
+        "sglang:generation_tokens_total",
+        "sglang:prompt_tokens_total",
+    )
+    measures_memory = True
+
+    def launch(self, settings: FleetSettings, place: Place, port: int) -> Launch:
+        options: dict[str, Any] = {
+            "model-path": settings.model,
+            "host": HOST,
+            "port": port,
+            "sampling-defaults": "openai",  # none from the model's files
+            "dtype": settings.dtype,
+            "context-length": settings.max_context,
+            "max-running-requests": _SLOTS,
+            "tp-size": settings.tensor_parallel,
+            "trust-remote-code": settings.trust_remote_code,
+            "mem-fraction-static": round(0.8 / place.sharers, 3) if place.sharers > 1 else None,
+            "lora-paths": settings.lora and f"{_ADAPTER}={settings.lora}",
+            "enable-deterministic-inference": settings.deterministic,
+            "enable-metrics": True,
+        }
+        command = executable(settings, sys.executable)
+        program = os.path.basename(command[0])
+        if len(command) == 1 and program.startswith("python"):
+            command += ["-m", "sglang.launch_server"]
+        elif len(command) == 1 and program == "sglang":
+            command += ["serve"]
+        return outside_launch(command, options, settings, place, {})
+
+    def slots(self, settings: FleetSettings) -> int | None:
+        return int(settings.engine_options().get("max-running-requests", _SLOTS))
+
+    def launched_fields(self, settings: FleetSettings) -> dict[str, Any]:
+        return {"lora_path": _ADAPTER} if settings.lora else {}
+
+    def fields(self, request: Request) -> dict[str, Any]:
+        self.refuse(request, "prompt_logprobs")
+        fields = super().fields(request)
+        fields.pop("structured_outputs", None)
+        sampling = request.sampling
+        if sampling.regex is not None or sampling.choice is not None:
+            fields["regex"] = sampling.regex or "|".join(map(re.escape, sampling.choice or ()))
+        if request.messages is not None:  # the chat route reads this option nowhere else
+            spaces = {"spaces_between_special_tokens": False}
+            fields["chat_template_kwargs"] = spaces | fields.get("chat_template_kwargs", {})
+        return fields
+
+    def for_stream(self, body: dict[str, Any]) -> dict[str, Any]:
+        return super().for_stream(body) | {"return_token_ids": False}  # refused on streams
+
+    async def describe(self, fetch: Fetch, info: ModelInfo, settings: FleetSettings) -> ModelInfo:
+        server = await fetch("/server_info") or await fetch("/get_server_info")
+        versions = {"sglang": str(server["version"])} if "version" in server else {}
+        return replace(info, slots=server.get("max_running_requests") or 0, versions=versions)

@@ -1,0 +1,88 @@
+"""vLLM."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from abreast.fleet.devices import Place
+from abreast.fleet.engines.base import Fetch, Server, executable, outside_launch
+from abreast.fleet.process import HOST, Launch
+from abreast.fleet.settings import FleetSettings
+from abreast.model import ModelInfo
+
+_SLOTS = 256
+_LORA_RANKS = (16, 32, 64, 128, 256, 320, 512)  # what --max-lora-rank accepts
+
+
+class VLLM(Server):
+    name = "vllm"
+    progress_metrics = ("vllm:generation_tokens_total", "vllm:prompt_tokens_total")
+    measures_memory = True
+
+    def launch(self, settings: FleetSettings, place: Place, port: int) -> Launch:
+        options: dict[str, Any] = {
+            "host": HOST,
+            "port": port,
+            "served-model-name": settings.model,
+            "generation-config": "vllm",  # no sampling defaults from the model's files
+            "dtype": settings.dtype,
+            "max-model-len": settings.max_context,
+            "max-num-seqs": _SLOTS,
+            "tensor-parallel-size": settings.tensor_parallel,
+            "trust-remote-code": settings.trust_remote_code,
+            "gpu-memory-utilization": round((0.9 if place.gpus else 0.5) / place.sharers, 3),
+        }
+        if settings.lora:  # the adapter takes the model's name, so no request can miss it
+            options |= {
+                "served-model-name": f"{settings.model}:base",
+                "enable-lora": True,
+                "lora-modules": f"{settings.model}={settings.lora}",
+                "max-lora-rank": _lora_rank(settings.lora),
+            }
+        environment: dict[str, str | None] = {
+            "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
+            "VLLM_API_KEY": None,
+            "VLLM_PORT": None,  # replicas would race for the ports above it
+        }
+        if settings.deterministic:
+            environment["VLLM_BATCH_INVARIANT"] = "1"
+        if place.cores:
+            environment["VLLM_CPU_OMP_THREADS_BIND"] = ",".join(map(str, place.cores))
+        command = [*executable(settings, "vllm"), "serve", str(settings.model)]
+        return outside_launch(command, options, settings, place, environment)
+
+    def slots(self, settings: FleetSettings) -> int | None:
+        return int(settings.engine_options().get("max-num-seqs", _SLOTS))
+
+    async def describe(self, fetch: Fetch, info: ModelInfo, settings: FleetSettings) -> ModelInfo:
+        version = str((await fetch("/version")).get("version", ""))
+        eager = settings.engine_options().get("enforce-eager")
+        notes = []
+        if _loses_image_features(version, info.name) and not eager:
+            notes.append(
+                f"vLLM {version} can silently lose Qwen3-VL's image features unless it runs in "
+                "eager mode: use vLLM 0.23 or later, or --engine-arg enforce-eager"
+            )
+        return replace(info, versions={"vllm": version} if version else {}, notes=tuple(notes))
+
+
+def _loses_image_features(version: str, model: str) -> bool:
+    numbers = tuple(map(int, re.findall(r"\d+", version)[:3]))
+    names = model + str(_read_json(model, "config.json").get("model_type"))
+    return (0, 20) <= numbers <= (0, 22, 1) and bool(re.search("qwen3.?vl", names, re.IGNORECASE))
+
+
+def _lora_rank(adapter: str) -> int:
+    """vLLM allows 16 unless told. An adapter that is still on the hub gets room for 128."""
+    rank = _read_json(adapter, "adapter_config.json").get("r", 128)
+    return next((allowed for allowed in _LORA_RANKS if allowed >= rank), _LORA_RANKS[-1])
+
+
+def _read_json(folder: str, name: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(Path(folder, name).read_text()))
+    except (OSError, ValueError, TypeError):
+        return {}

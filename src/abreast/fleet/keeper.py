@@ -1,0 +1,60 @@
+"""Stands between a fleet and one replica, so that no process outlives its owner.
+
+Run as `python keeper.py OWNER_PID CORES COMMAND...`. When the owner or the command ends, even
+by SIGKILL, or on SIGTERM, it ends every descendant and exits as the command did.
+"""
+
+import contextlib
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import time
+
+GRACE_SECONDS = 3.0  # for the command to remove its temporary files after SIGTERM
+_SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
+
+
+def main(owner: str, cores: str, *command: str) -> int:
+    stop: list[int] = []
+    signal.signal(signal.SIGTERM, lambda number, _: stop.append(number))
+    if cores:
+        os.sched_setaffinity(0, map(int, cores.split(",")))
+    _prctl(_SET_CHILD_SUBREAPER, 1)  # orphans become our children, wherever they have moved
+    try:
+        child = subprocess.Popen(
+            command, preexec_fn=lambda: _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+        )
+    except OSError as error:
+        print(f"cannot run {command[0]}: {error.strerror}", file=sys.stderr)
+        return 127
+    # A pipe from the owner would not do: its forks would hold the pipe open.
+    while child.poll() is None and not stop and os.getppid() == int(owner):
+        time.sleep(0.05)
+    child.terminate()
+    child.send_signal(signal.SIGCONT)
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        child.wait(GRACE_SECONDS)
+    status = child.returncode if child.returncode is not None else -signal.SIGKILL
+    _kill_descendants()
+    return status if status >= 0 else 128 - status
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
+
+
+def _kill_descendants() -> None:
+    import psutil
+
+    while descendants := psutil.Process().children(recursive=True):
+        for process in descendants:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs(descendants, timeout=1)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

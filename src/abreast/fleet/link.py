@@ -1,0 +1,135 @@
+"""HTTP to one server, with every failure turned into one of our errors."""
+
+import ipaddress
+import os
+import urllib.request
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+import aiohttp
+import msgspec
+
+from abreast.errors import AbreastError, ReplicaError
+from abreast.wire import sse
+from abreast.wire.failures import error_for, error_message
+
+ASK_SECONDS = 10.0  # for anything but generation
+_JSON = {"Content-Type": "application/json"}
+_ASK = aiohttp.ClientTimeout(total=ASK_SECONDS)
+
+
+class Unreachable(ReplicaError):
+    """No connection could be made."""
+
+
+class Silent(ReplicaError):
+    """A connection was made, and no answer came in time."""
+
+
+def is_local(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return not ipaddress.ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith((".localhost", ".local", ".internal"))
+
+
+def environment_proxy(url: str) -> str | None:
+    """The proxy that the environment's variables name for this address."""
+    parts, proxies = urlsplit(url), urllib.request.getproxies()
+    if urllib.request.proxy_bypass(parts.netloc):
+        return None
+    return proxies.get(parts.scheme) or proxies.get("all")
+
+
+class Link:
+    """`heard` grows whenever some reply advances, which is how a stall is told from long work."""
+
+    def __init__(self, url: str, key: str | None = None) -> None:
+        self.url = url
+        self.heard = 0
+        self._health_path = "/health"
+        self.session = aiohttp.ClientSession(
+            # vLLM drops a connection after 5 idle seconds, so we must drop it sooner.
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=3),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=3 * ASK_SECONDS),
+            headers={"Authorization": f"Bearer {key}"} if key else None,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            proxy=None if is_local(url) else environment_proxy(url),
+        )
+
+    @asynccontextmanager
+    async def open(
+        self, path: str, body: bytes | None = None, **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """GET, or POST a body. Leaving before the reply's end closes the connection."""
+        method, headers = ("GET", None) if body is None else ("POST", _JSON)
+        data = body and aiohttp.BytesPayload(body)
+        try:
+            async with self.session.request(
+                method,
+                self.url + path,
+                data=data,
+                headers=headers,
+                allow_redirects=False,
+                **options,
+            ) as response:
+                yield response
+        except (aiohttp.ClientError, OSError) as error:
+            raise self.broken(error) from None
+
+    def broken(self, error: Exception) -> ReplicaError:
+        if isinstance(error, aiohttp.ClientConnectorError):
+            if isinstance(error.os_error, ConnectionRefusedError):
+                return Unreachable(f"nothing is listening at {self.url}")
+            plain = type(error) is aiohttp.ClientConnectorError and (error.errno or 0) > 0
+            cause = os.strerror(error.errno or 0) if plain else error.os_error
+            return Unreachable(f"cannot connect to {self.url}: {cause}")
+        if isinstance(error, TimeoutError):
+            return Silent(f"{self.url} does not answer")
+        return ReplicaError(f"the connection to {self.url} broke: {error or type(error).__name__}")
+
+    async def ask(self, path: str, body: bytes | None = None) -> bytes:
+        """The reply to a quick question."""
+        async with self.open(path, body, timeout=_ASK) as response:
+            if response.status != 200:
+                raise await failure(response)
+            return await response.read()
+
+    async def fetch(self, path: str, body: Any = None) -> dict[str, Any]:
+        """An optional route's JSON object, or an empty one."""
+        try:
+            found = msgspec.json.decode(await self.ask(path, body and msgspec.json.encode(body)))
+        except (AbreastError, ValueError):
+            return {}
+        return found if isinstance(found, dict) else {}
+
+    async def check_health(self, seconds: float = ASK_SECONDS) -> None:
+        """Raise unless the server says that it is well. One without `/health` need only answer."""
+        timeout = aiohttp.ClientTimeout(total=seconds)
+        async with self.open(self._health_path, timeout=timeout) as response:
+            if response.status >= 500:
+                raise await failure(response)
+            await response.read()
+            if response.status != 200:
+                self._health_path = "/v1/models"
+
+    async def events(self, response: aiohttp.ClientResponse) -> AsyncIterator[list[bytes]]:
+        """A stream's events, as many at a time as have arrived."""
+        reader = sse.EventReader()
+        while received := await response.content.readany():
+            if events := reader.feed(received):
+                self.heard += 1
+                yield events
+        if events := reader.feed(b"\n\n"):
+            yield events
+
+    async def aclose(self) -> None:
+        await self.session.close()
+
+
+async def failure(response: aiohttp.ClientResponse) -> AbreastError:
+    message = error_message(await response.read()) or f"status {response.status} {response.reason}"
+    return error_for(response.status, message, response.headers.get("Retry-After", ""))

@@ -1,0 +1,189 @@
+"""A running fleet. All of it lives on the background loop."""
+
+import asyncio
+import math
+from collections import Counter
+from collections.abc import Callable
+from contextlib import aclosing
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from abreast.errors import AbreastError, ReplicaError, UsageError
+from abreast.fleet import balance
+from abreast.fleet.dispatch import Dispatcher
+from abreast.fleet.engines import LAUNCHERS
+from abreast.fleet.job import job_for
+from abreast.fleet.origins import Origins
+from abreast.fleet.replica import Replica
+from abreast.fleet.settings import FleetSettings
+from abreast.model import Chunk, ModelInfo, Request
+
+if TYPE_CHECKING:
+    from abreast.fleet.relay import Call, Reply
+
+UNREPORTED_SLOTS = 128
+_PROMPT_FIELDS = ("messages", "prompt", "text", "input_ids")
+
+
+class Pool:
+    info: ModelInfo
+
+    def __init__(self, settings: FleetSettings, url_key: str | None) -> None:
+        self._settings = settings
+        self._origins = Origins(settings, url_key)
+        self.replicas = [Replica(i, origin, settings) for i, origin in enumerate(self._origins.all)]
+        self._dispatcher = Dispatcher(self.replicas, settings.concurrency, settings.stall_timeout)
+        self._clock = asyncio.get_running_loop().time
+        self._starting = asyncio.create_task(self._start())
+        self._closing: asyncio.Task[None] | None = None
+        self._tasks: list[asyncio.Task[None]] = []
+        self._had_fault = False
+        self.started = False
+
+    async def start(self) -> None:
+        """Wait for every replica. If one does not start, none is left running."""
+        await asyncio.wait([self._starting])  # unlike awaiting it, this does not cancel it
+        if self._starting.cancelled():
+            raise ReplicaError("the fleet was closed")
+        if error := self._starting.exception():
+            self._had_fault = True
+            await self.close()
+            raise error
+
+    async def close(self) -> None:
+        self._closing = self._closing or asyncio.create_task(self._close())
+        await asyncio.shield(self._closing)
+
+    async def answer(self, request: Request, emit: Callable[[Chunk], object]) -> None:
+        job = job_for(request.messages or request.prompt, request.images)
+        continues = self.info.engine == "builtin"
+        generated = list(request.generated)
+        finished = False
+
+        async def attempt(replica: Replica) -> None:
+            nonlocal finished
+            if finished:  # it was interrupted between its last chunk and its return
+                return
+            last = None
+            again = replace(request, generated=tuple(generated)) if generated else request
+            async with aclosing(replica.remote.stream(again)) as stream:
+                async for chunk in stream:
+                    if continues and chunk.token_ids:
+                        generated.extend(chunk.token_ids)
+                        job.tokens_left = request.sampling.max_tokens - len(generated)
+                        now = self._clock()
+                        if last is not None:
+                            balance.note_pace(replica, now - last, len(chunk.token_ids))
+                        last = now
+                    finished = chunk.finish_reason is not None
+                    job.seen = not (continues or finished)
+                    chunk.replica = replica.index
+                    emit(chunk)
+
+        await self._dispatcher.run(job, attempt)
+
+    async def relay(self, call: "Call", emit: Callable[[bytes], object]) -> "Reply | None":
+        from abreast.fleet.outside import OutsideRemote
+        from abreast.fleet.relay import relay
+
+        prompt = next(filter(None, map(call.fields.get, _PROMPT_FIELDS)), "")
+        job = job_for(prompt, weight=call.choices)
+
+        async def attempt(replica: Replica) -> "Reply | None":
+            if not isinstance(replica.remote, OutsideRemote):
+                raise ReplicaError(f"{replica} now runs another engine")
+            return await relay(replica.remote, job, call, emit)
+
+        return await self._dispatcher.run(job, attempt)
+
+    async def tokenize(self, request: Request) -> list[int]:
+        ready = [replica for replica in self.replicas if replica.state == "ready"]
+        if ready:  # it takes no slot, so it need not wait for one
+            try:
+                return await min(ready, key=lambda one: one.load).remote.tokenize(request)
+            except ReplicaError:
+                pass
+        return await self._dispatcher.run(job_for(""), lambda one: one.remote.tokenize(request))
+
+    async def counters(self) -> dict[str, int]:
+        ready = [replica for replica in self.replicas if replica.state == "ready"]
+        total = Counter(
+            tokens=0,
+            queued=self._dispatcher.queued,
+            retries=self._dispatcher.retries,
+            moves=self._dispatcher.moves,
+            restarts=sum(replica.restarts for replica in self.replicas),
+        )
+        each = await asyncio.gather(*map(_counters, ready))
+        for counters in each:
+            total.update(counters)
+        if "largest_batch" in total:
+            total["largest_batch"] = max(counters.get("largest_batch", 0) for counters in each)
+        return dict(total)
+
+    async def _start(self) -> None:
+        starts = [asyncio.create_task(replica.start()) for replica in self.replicas]
+        try:
+            await asyncio.gather(*starts)
+        finally:
+            for start in starts:
+                start.cancel()
+            await asyncio.gather(*starts, return_exceptions=True)
+        for replica in self.replicas:
+            replica.room = replica.slots = replica.info.slots or self._unreported_slots()
+        self.info = self._describe()
+        self._tasks = [asyncio.create_task(replica.keep_alive()) for replica in self.replicas]
+        if len(self.replicas) > 1 and self.info.engine == "builtin":
+            self._tasks.append(asyncio.create_task(self._keep_balanced()))
+        self.started = True
+
+    def _unreported_slots(self) -> int:
+        settings = self._settings
+        if not settings.url and (slots := LAUNCHERS[settings.engine].slots(settings)):
+            return slots
+        if settings.concurrency:
+            return math.ceil(settings.concurrency / len(self.replicas))
+        return UNREPORTED_SLOTS
+
+    def _describe(self) -> ModelInfo:
+        infos = [replica.info for replica in self.replicas]
+        first = infos[0]
+        if any(info.name != first.name for info in infos):
+            names = ", ".join(f"{r.origin.url} has {r.info.name}" for r in self.replicas)
+            raise UsageError(f"the servers have different models: {names}")
+        if len({info.engine == "builtin" for info in infos}) > 1:
+            raise UsageError("builtin servers and other engines' cannot share a fleet")
+        notes = [note for info in infos for note in info.notes]
+        alike = all(balance.kind(info) == balance.kind(first) for info in infos)
+        if not alike:
+            notes.append("the replicas differ in engine, version, device or dtype")
+        slots = sum(replica.slots for replica in self.replicas)
+        return replace(
+            first,
+            context=min((info.context for info in infos if info.context), default=None),
+            slots=min(slots, self._settings.concurrency or slots),
+            exact=first.exact and alike and all(info.exact for info in infos),
+            notes=tuple(dict.fromkeys(notes)),
+        )
+
+    async def _keep_balanced(self) -> None:
+        while True:
+            await asyncio.sleep(balance.INTERVAL)
+            if not self._dispatcher.queued:
+                balance.rebalance(self.replicas, self._clock())
+
+    async def _close(self) -> None:
+        faulty = any(one.restarts or one.state in ("restarting", "failed") for one in self.replicas)
+        for task in (tasks := [self._starting, *self._tasks]):
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await asyncio.gather(*(replica.close() for replica in self.replicas))
+        self._origins.close(keep_logs=faulty or self._had_fault)
+
+
+async def _counters(replica: Replica) -> dict[str, int]:
+    try:
+        return await replica.remote.counters()
+    except AbreastError:
+        return {}

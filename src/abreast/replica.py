@@ -1,0 +1,47 @@
+"""A builtin replica: `python -m abreast.replica PORT SETTINGS`, the server over an Engine."""
+
+import asyncio
+import faulthandler
+import gc
+import sys
+
+import msgspec
+import uvloop
+
+from abreast.errors import AbreastError, UsageError
+from abreast.model import Model
+from abreast.server.app import listening
+from abreast.server.service import Service
+from abreast.server.settings import ServerSettings
+from abreast.settings import EngineSettings
+from abreast.wire.native import MAX_REQUEST_BYTES
+
+
+def main(port: str, settings: str) -> None:
+    faulthandler.enable()
+    gc.disable()  # importing torch makes millions of objects, and none of them is garbage
+    from abreast.engine import Engine
+
+    gc.freeze()
+    gc.enable()
+    try:
+        engine = Engine(msgspec.json.decode(settings, type=EngineSettings))
+        gc.freeze()
+        uvloop.run(_serve(engine, int(port)))
+    except AbreastError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+
+
+async def _serve(engine: Model, port: int) -> None:
+    """Runs until a signal ends the process, or the engine dies: then its counters raise."""
+    service = Service(engine, ServerSettings(port=port, max_body_mb=MAX_REQUEST_BYTES >> 20))
+    await service.load()
+    async with listening(service):
+        while True:
+            await engine.counters()
+            await asyncio.sleep(0.25)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

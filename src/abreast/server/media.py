@@ -1,0 +1,107 @@
+"""Images in clients' bodies. Engines get data URLs only, so they open no file and no address."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+import aiohttp
+from PIL import Image
+
+from abreast.errors import RequestError
+from abreast.server.settings import ServerSettings
+from abreast.wire.content import data_url, read_data_url
+
+MAX_PIXELS = 1 << 26  # of one image: 8192 x 8192
+_HEADER_BYTES = 4096
+_FETCH_SECONDS = 30
+
+# Wherever some engine would read a string as an address or a path.
+_IN_PARTS = frozenset({
+    "url", "path", "image", "image_url", "video", "video_url", "audio", "audio_url", "file_url",
+})  # fmt: skip
+_IN_BODIES = ("image_data", "video_data", "audio_data")
+
+Slot = tuple[Any, Any]  # a container and a key
+
+
+def media_slots(body: dict[str, Any]) -> list[Slot]:
+    """Every place in a body that names an image, a video or a sound."""
+    slots = [slot for name in _IN_BODIES if name in body for slot in _strings(body, name, True)]
+    messages = body.get("messages")
+    for message in messages if isinstance(messages, list) else ():
+        if isinstance(message, dict) and isinstance(message.get("content"), list | dict):
+            slots += _strings(message, "content", False)
+    return slots
+
+
+async def inline_media(body: dict[str, Any], settings: ServerSettings) -> bool:
+    """Check a body's media, fetch those on allowed hosts, and say whether the body changed."""
+    changed = False
+    budget = settings.max_body_mb << 20
+    for container, key in media_slots(body):
+        url = container[key]
+        if not url.startswith("data:"):
+            data = await _fetch(url, settings.image_hosts, budget)
+            budget -= len(data)
+            url = container[key] = data_url(data)
+            changed = True
+        if not check_pixels(read_data_url(url, _HEADER_BYTES)):
+            check_pixels(read_data_url(url))
+    return changed
+
+
+def check_pixels(data: bytes) -> bool:
+    """Refuse an image by the size in its header. False if there is no header to read."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            width, height = Image.open(io.BytesIO(data)).size
+    except Image.DecompressionBombError:
+        raise RequestError(f"an image is far over the limit of {MAX_PIXELS:,} pixels") from None
+    except Exception:  # whatever it is, the engine will say so
+        return False
+    if width * height > MAX_PIXELS:
+        raise RequestError(
+            f"an image of {width}x{height} is over the limit of {MAX_PIXELS:,} pixels"
+        )
+    return True
+
+
+def _strings(container: Any, key: Any, is_media: bool) -> Iterator[Slot]:
+    value = container[key]
+    if isinstance(value, str) and is_media:
+        yield container, key
+    elif isinstance(value, list):
+        for position in range(len(value)):
+            yield from _strings(value, position, is_media)
+    elif isinstance(value, dict):
+        for name in value:
+            yield from _strings(value, name, name in _IN_PARTS)
+
+
+async def _fetch(url: str, hosts: tuple[str, ...], most: int) -> bytes:
+    try:
+        parts = urlsplit(url)
+        names = {parts.hostname, f"{parts.hostname}:{parts.port}"}
+        allowed = parts.scheme in ("http", "https") and "@" not in parts.netloc and names & {*hosts}
+    except ValueError:
+        allowed = False
+    if not allowed:
+        raise RequestError(
+            f"{url!r:.100} is not a data URL: send data:image/png;base64,... "
+            "or start the server with --allow-image-host for a web address's host"
+        )
+    timeout = aiohttp.ClientTimeout(total=_FETCH_SECONDS)
+    data = bytearray()
+    try:
+        async with aiohttp.request("GET", url, allow_redirects=False, timeout=timeout) as response:
+            if response.status != 200:
+                raise RequestError(f"cannot fetch {url:.200}: status {response.status}")
+            async for piece in response.content.iter_any():
+                data += piece
+                if len(data) > most:
+                    raise RequestError(f"cannot fetch {url:.200}: it is over the body's limit")
+    except (aiohttp.ClientError, OSError) as error:
+        raise RequestError(f"cannot fetch {url:.200}: {error or 'no answer'}") from None
+    return bytes(data)

@@ -1,0 +1,91 @@
+"""The routes that a Fleet uses on abreast's own servers."""
+
+import asyncio
+import logging
+from contextlib import aclosing
+
+import msgspec
+from aiohttp import WSMsgType, web
+
+from abreast.errors import AbreastError, RequestError
+from abreast.model import Request
+from abreast.server.bodies import check_depth, read_bytes
+from abreast.server.media import check_pixels, media_slots
+from abreast.server.service import SERVICE, Service, json_response
+from abreast.wire import native
+from abreast.wire.failures import status_of
+
+log = logging.getLogger(__name__)
+routes = web.RouteTableDef()
+
+
+@routes.get(native.STREAM_PATH)
+async def streams(http: web.Request) -> web.WebSocketResponse:
+    service = http.app[SERVICE]
+    socket = web.WebSocketResponse(max_msg_size=native.MAX_REQUEST_BYTES, compress=False)
+    await socket.prepare(http)
+    outbox = native.Outbox()
+    sender = asyncio.create_task(outbox.deliver(socket.send_bytes))
+    running: dict[int, asyncio.Task[None]] = {}
+
+    async def answer(number: int, packed: bytes) -> None:
+        await _answer(service, outbox, number, packed)
+        del running[number]
+
+    try:
+        while (message := await socket.receive()).type is WSMsgType.BINARY:
+            for ask in native.read_asks(message.data):
+                if task := running.pop(ask.stream, None):
+                    task.cancel()
+                if ask.request is not None:
+                    running[ask.stream] = asyncio.create_task(answer(ask.stream, ask.request))
+    except msgspec.DecodeError as error:
+        await socket.close(code=1007, message=str(error).encode()[:120])
+    finally:
+        for task in [sender, *running.values()]:
+            task.cancel()
+    return socket
+
+
+@routes.post(native.TOKENIZE_PATH)
+async def tokenize(http: web.Request) -> web.Response:
+    service = http.app[SERVICE]
+    request = _read(service, await read_bytes(http))
+    return json_response(await service.model.tokenize(request))
+
+
+@routes.get(native.COUNTERS_PATH)
+async def counters(http: web.Request) -> web.Response:
+    return json_response(await http.app[SERVICE].model.counters())
+
+
+async def _answer(service: Service, outbox: native.Outbox, number: int, packed: bytes) -> None:
+    failure = (500, "the reply ended without a finish reason")
+    try:
+        request = _read(service, packed)
+        with service.admitted(1):
+            async with aclosing(service.model.stream(request)) as stream:
+                async for chunk in stream:
+                    outbox.put(native.Answer(number, chunk))
+                    if chunk.finish_reason:
+                        return
+    except AbreastError as error:
+        failure = (status_of(error), str(error))
+    except Exception as error:  # the caller must hear of it, or it would wait for ever
+        log.exception("a request failed")
+        failure = (500, f"{type(error).__name__}: {error}")
+    outbox.put(native.Answer(number, None, failure))
+
+
+def _read(service: Service, packed: bytes) -> Request:
+    service.ready_info()
+    if len(packed) > service.settings.max_body_mb << 20:
+        raise RequestError(f"the request is over the limit of {service.settings.max_body_mb} MB")
+    request = native.unpack_request(packed)
+    if request.messages:
+        check_depth([request.messages, request.chat_template_kwargs])
+        if media_slots({"messages": request.messages}):
+            raise RequestError('an image part must be {"type": "image"}, with its bytes in images')
+    for image in request.images:
+        check_pixels(image)
+    return request

@@ -1,0 +1,72 @@
+"""The state that all routes share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from abreast.errors import AbreastError
+from abreast.fleet import Fleet
+from abreast.model import Model, ModelInfo
+from abreast.server.settings import ServerSettings
+from abreast.wire.failures import Busy, Refusal, error_body, status_of
+
+
+class Service:
+    def __init__(self, model: Model, settings: ServerSettings) -> None:
+        self.model, self.settings = model, settings
+        self.fleet = model if isinstance(model, Fleet) else None
+        self.draining = False
+        self.samples = 0  # waiting or running
+        self.broken_streams = 0  # that began with 200 and ended in an error event
+        self._info: ModelInfo | None = None
+
+    async def load(self) -> ModelInfo:
+        self._info = await self.model.info()
+        return self._info
+
+    def ready_info(self) -> ModelInfo:
+        """The model's description, or Busy with the reason why no work is taken."""
+        if self.draining:
+            raise Busy("the server is shutting down")
+        if self._info is None:
+            raise Busy(f"the model is still loading{self.replica_trouble()}")
+        return self._info
+
+    def replica_trouble(self) -> str:
+        """The first replica that is not ready, to follow a message. Logs are left out."""
+        for worker in self.fleet.workers() if self.fleet else ():
+            if worker.state != "ready":
+                reason = (worker.reason or "").partition("\n")[0]
+                return f" (replica {worker.index} is {worker.state}: {reason})"
+        return ""
+
+    @contextmanager
+    def admitted(self, samples: int) -> Iterator[None]:
+        limit = self.settings.max_queue
+        if samples > limit:
+            raise Refusal(f"the request asks for {samples} samples, and the limit is {limit}")
+        if self.samples + samples > limit:
+            raise Busy(f"the queue is full, at {limit} samples (--max-queue)", 429)
+        self.samples += samples
+        try:
+            yield
+        finally:
+            self.samples -= samples
+
+
+SERVICE = web.AppKey("service", Service)
+
+
+def json_response(body: Any, status: int = 200) -> web.Response:
+    encoded = msgspec.json.encode(body)
+    return web.Response(body=encoded, status=status, content_type="application/json")
+
+
+def error_response(error: AbreastError) -> web.Response:
+    response = json_response(error_body(error), status_of(error))
+    if isinstance(error, Busy):
+        response.headers["Retry-After"] = "1"
+    return response

@@ -1,0 +1,34 @@
+"""What a server is started with."""
+
+import ipaddress
+
+from msgspec import Struct
+
+from abreast.errors import UsageError
+
+
+class ServerSettings(Struct, frozen=True, kw_only=True):
+    host: str = "127.0.0.1"
+    port: int = 8000
+    api_key: str | None = None
+    no_auth: bool = False
+    image_hosts: tuple[str, ...] = ()  # from which image URLs are fetched
+    max_body_mb: int = 256
+    max_queue: int = 32768  # samples waiting or running
+    drain_timeout: float = 120.0
+
+    def __post_init__(self) -> None:
+        if self.api_key and self.no_auth:
+            raise UsageError("give --api-key or --no-auth, not both")
+        if not (self.api_key or self.no_auth or is_loopback(self.host)):
+            raise UsageError(
+                f"--host {self.host} lets other machines in: protect the server with --api-key, "
+                "or say --no-auth if the network is trusted"
+            )
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

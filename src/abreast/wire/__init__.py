@@ -1,0 +1,1 @@
+"""What travels over HTTP, translated to and from Requests and Chunks at the edge."""

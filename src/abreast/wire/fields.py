@@ -1,0 +1,85 @@
+"""Reading a client's body so that no field is dropped unseen."""
+
+import secrets
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from abreast.errors import RequestError
+from abreast.model import Request, Sampling, sample_seed
+
+MAX_SAMPLES = 1024  # n
+
+
+def fresh_seed() -> int:
+    return secrets.randbits(31)
+
+
+class Fields:
+    """A JSON object whose fields are taken out one by one. What is left is refused by name."""
+
+    def __init__(self, body: dict[str, Any]) -> None:
+        self._left = {name: value for name, value in body.items() if value is not None}
+
+    def take(self, name: str, kind: Any, default: Any = None) -> Any:
+        if name not in self._left:
+            return default
+        try:
+            return msgspec.convert(self._left.pop(name), kind)
+        except msgspec.ValidationError as error:
+            raise RequestError(f"{name}: {error}") from None
+
+    def take_all(self, *names: str) -> dict[str, Any]:
+        return {name: self._left.pop(name) for name in names if name in self._left}
+
+    def refuse_rest(self, harmless: dict[str, tuple[Any, ...]]) -> None:
+        """`harmless` holds the values of a field that ask for nothing."""
+        names = [name for name, value in self._left.items() if value not in harmless.get(name, ())]
+        if names:
+            raise RequestError(
+                f"the builtin engine does not support {', '.join(names):.300}: "
+                "leave that out, or serve with --engine vllm"
+            )
+
+
+def take_sampling(fields: Fields, **given: Any) -> Sampling:
+    """The sampling fields that vLLM and SGLang spell alike, with those in `given`."""
+    values = {"temperature": 1.0} | fields.take_all(
+        "temperature", "top_p", "top_k", "min_p", "repetition_penalty", "presence_penalty",
+        "frequency_penalty", "stop", "stop_token_ids", "ignore_eos", "skip_special_tokens",
+    )  # fmt: skip
+    if values.get("top_k") == -1:
+        values["top_k"] = 0
+    if isinstance(stop := values.get("stop"), str):
+        values["stop"] = [stop] if stop else []
+    spaces = fields.take("spaces_between_special_tokens", bool)
+    if spaces and not values.get("skip_special_tokens", True):
+        raise RequestError("the builtin engine supports spaces_between_special_tokens: false only")
+    values |= {name: value for name, value in given.items() if value is not None}
+    try:
+        return msgspec.convert({"seed": fresh_seed()} | values, Sampling)
+    except msgspec.ValidationError as error:
+        raise RequestError(str(error).replace("`$.", "`")) from None
+
+
+def sample_count(n: Any) -> int:
+    if n is not None and not (type(n) is int and 1 <= n <= MAX_SAMPLES):
+        raise RequestError(f"n must be a whole number from 1 to {MAX_SAMPLES}, not {n!r:.40}")
+    return n or 1
+
+
+def samples(request: Request, n: int) -> list[Request]:
+    """`n` Requests. The first keeps the seed, so it is what `n=1` would give."""
+    seeds = (sample_seed(request.sampling.seed, 0, sample) for sample in range(1, n))
+    others = (replace(request, sampling=replace(request.sampling, seed=seed)) for seed in seeds)
+    return [request, *others]
+
+
+def prompt_list(prompt: Any) -> list[str | list[int]]:
+    """A prompt is text or token ids, and a body may hold one or a list of them."""
+    one = not isinstance(prompt, list) or not prompt or isinstance(prompt[0], int)
+    try:
+        return msgspec.convert([prompt] if one else prompt, list[str | list[int]])
+    except msgspec.ValidationError:
+        raise RequestError("the prompt must be text, token ids, or a list of either") from None

@@ -1,0 +1,85 @@
+"""The route between abreast's own processes: every stream on one WebSocket, in batches.
+
+A message is a MessagePack list of Asks one way, and of Answers the other. Whatever becomes
+ready in one turn of the event loop shares a message, so an engine step costs one write
+however many streams it feeds.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+
+import msgspec
+from msgspec import Raw, Struct
+
+from abreast.errors import RequestError
+from abreast.model import Chunk, Request
+
+STREAM_PATH = "/abreast/stream"
+TOKENIZE_PATH = "/abreast/tokenize"
+COUNTERS_PATH = "/abreast/counters"
+MAX_REQUEST_BYTES = 512 << 20
+_BATCH_BYTES = 4 << 20
+
+
+class Ask(Struct, array_like=True):
+    stream: int
+    request: bytes | None = None  # packed on its own, so a bad one fails alone; None cancels
+
+
+class Answer(Struct, array_like=True):
+    stream: int
+    chunk: Chunk | None
+    failure: tuple[int, str] | None = None  # an HTTP status and a message
+
+
+read_asks = msgspec.msgpack.Decoder(list[Ask]).decode
+read_answers = msgspec.msgpack.Decoder(list[Answer]).decode
+_read_request = msgspec.msgpack.Decoder(Request).decode
+_pack = msgspec.msgpack.Encoder().encode
+
+
+def pack_request(request: Request) -> bytes:
+    try:
+        packed = _pack(request)
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise RequestError(f"the request cannot be sent: {error}") from None
+    if len(packed) > MAX_REQUEST_BYTES - 1024:
+        raise RequestError(f"the request is over the limit of {MAX_REQUEST_BYTES >> 20} MB")
+    return packed
+
+
+def unpack_request(packed: bytes) -> Request:
+    try:
+        return _read_request(packed)
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise RequestError(f"the request is malformed: {error}") from None
+
+
+class Outbox:
+    """Gathers items while `deliver` is not running, and sends them as one message when it is."""
+
+    def __init__(self) -> None:
+        self._items: deque[bytes] = deque()
+        self._filled = asyncio.Event()
+
+    def put(self, item: Ask | Answer) -> None:
+        self._items.append(_pack(item))
+        self._filled.set()
+
+    async def deliver(self, send: Callable[[bytes], Awaitable[None]]) -> None:
+        """Runs until cancelled, or until the connection breaks, which its reader then reports."""
+        try:
+            while await self._filled.wait():
+                self._filled.clear()
+                while self._items:
+                    await send(self._next_message())
+        except OSError:
+            pass
+
+    def _next_message(self) -> bytes:
+        batch = [self._items.popleft()]
+        size = len(batch[0])
+        while self._items and (size := size + len(self._items[0])) <= _BATCH_BYTES:
+            batch.append(self._items.popleft())
+        return _pack([Raw(item) for item in batch])

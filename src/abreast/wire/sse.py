@@ -1,0 +1,38 @@
+"""Server-sent events. Only their data is kept: inference servers use no other field."""
+
+from typing import Any
+
+import msgspec
+
+CONTENT_TYPE = "text/event-stream"
+DONE = b"[DONE]"
+
+
+def frame(data: bytes) -> bytes:
+    return b"data: " + data.replace(b"\n", b"\ndata: ") + b"\n\n"
+
+
+def event(body: Any) -> bytes:
+    return frame(msgspec.json.encode(body))
+
+
+class EventReader:
+    """Turns bytes, cut anywhere, into the data of whole events."""
+
+    def __init__(self) -> None:
+        self._partial = bytearray()
+        self._data: list[bytes] = []
+
+    def feed(self, received: bytes) -> list[bytes]:
+        self._partial += received
+        if b"\n" not in received:
+            return []
+        *lines, self._partial = self._partial.split(b"\n")
+        events = []
+        for line in lines:
+            if line.startswith(b"data:"):
+                self._data.append(bytes(line[5:].strip()))
+            elif self._data and not line.strip():
+                events.append(b"\n".join(self._data))
+                self._data = []
+        return events
