@@ -31,6 +31,7 @@ class Reply:
         self.prompt_logprobs: list[Logprob] = []
         self.due = 0.0  # when the next chunk should leave
         self._text = TextStream(tokenizer, prompt.ids, sampling.stop, sampling.skip_special_tokens)
+        self._tokenizer = tokenizer
         self._unsent = Chunk()
         self._introduced = False
         self._score = sampling.prompt_logprobs is not None and not request.generated
@@ -94,6 +95,7 @@ class Reply:
         chunk.prompt_tokens, chunk.cached_tokens = len(prompt), self.sequence.cached
         if self.request.return_prompt_token_ids:
             chunk.prompt_token_ids = prompt
+            chunk.prompt_text = self._tokenizer.decode(prompt, skip_special_tokens=False)
         if self._score:
             chunk.prompt_logprobs = self.prompt_logprobs
         if self.budget < self.sampling.max_tokens:
