@@ -2,17 +2,30 @@
 
 from abreast.errors import AbreastError, ReplicaError, RequestError, UsageError
 from abreast.fleet import Fleet
+from abreast.graders import Grader, Score, load_grader
 from abreast.model import Chunk, Model, ModelInfo, Request, Sampling
+from abreast.row import Response, Row
+from abreast.runs import Run, aevaluate, agrade, evaluate, grade
 
 __all__ = [
     "AbreastError",
     "Chunk",
     "Fleet",
+    "Grader",
     "Model",
     "ModelInfo",
     "ReplicaError",
     "Request",
     "RequestError",
+    "Response",
+    "Row",
+    "Run",
     "Sampling",
+    "Score",
     "UsageError",
+    "aevaluate",
+    "agrade",
+    "evaluate",
+    "grade",
+    "load_grader",
 ]

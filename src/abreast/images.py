@@ -3,7 +3,7 @@
 import io
 from typing import cast
 
-from PIL import ExifTags, Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from abreast.errors import RequestError
 
@@ -36,7 +36,7 @@ def _decode(data: bytes) -> Image.Image:
         image = Image.open(io.BytesIO(data), formats=[f for f in _FORMATS if f in Image.OPEN])
         image.load()
         image.getexif()
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise RequestError(
             f"cannot read an image: its {len(data)} bytes are not PNG, JPEG, WebP, GIF, BMP, "
             "TIFF or another usual format"

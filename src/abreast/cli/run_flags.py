@@ -1,0 +1,149 @@
+"""The flags that say what a run asks. Each one that is given overrides the task's value."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from abreast.errors import UsageError
+
+
+def _flag(panel: str, text: str, *names: str, default: str | bool = False, **options: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel=panel, show_default=default, **options)
+
+
+def _data(text: str, *names: str, **options: Any) -> Any:
+    return _flag("Data", text, *names, **options)
+
+
+def _prompt(text: str, *names: str, **options: Any) -> Any:
+    return _flag("Prompt", text, *names, **options)
+
+
+def _sampling(text: str, *names: str, **options: Any) -> Any:
+    return _flag("Sampling", text, *names, **options)
+
+
+@dataclass
+class DataFlags:
+    out: Annotated[
+        Path | None, _data("The run's folder.", default="under runs/", metavar="DIR")
+    ] = None
+    limit: Annotated[int | None, _data("Use only the first N rows.", metavar="N")] = None
+    column: Annotated[
+        list[str] | None,
+        _data(
+            "The column of a role: prompt, answer, id, images, choices, system or response. "
+            "Repeatable.",
+            metavar="ROLE=NAME",
+        ),
+    ] = None
+    subset: Annotated[str | None, _data("A hub data set's configuration.")] = None
+    split: Annotated[str | None, _data("A hub data set's split.", default="test")] = None
+    encoding: Annotated[str | None, _data("A text file's encoding.", default="detected")] = None
+
+    def settings(self) -> dict[str, Any]:
+        columns = {}
+        for text in self.column or ():
+            role, equals, columns[role] = text.partition("=")
+            if not equals:
+                raise UsageError(f"--column takes ROLE=NAME, such as prompt=question, not {text!r}")
+        rest = {name: getattr(self, name) for name in ("subset", "split", "encoding")}
+        return {"columns": columns, **rest}
+
+
+@dataclass
+class GradingFlags:
+    grader: Annotated[
+        str | None,
+        _flag(
+            "Grading",
+            "math, math-strict, choice, exact, package.module:function or file.py:function.",
+            default="inferred from the labels",
+        ),
+    ] = None
+    by: Annotated[
+        list[str] | None,
+        _flag("Grading", "Break the score down by a column. Repeatable.", metavar="COLUMN"),
+    ] = None
+
+
+@dataclass
+class RequestFlags:
+    system: Annotated[str | None, _prompt("A system prompt.")] = None
+    prompt_template: Annotated[
+        str | None, _prompt("Text around {prompt}, or around any {COLUMN}.")
+    ] = None
+    chat_template_kwargs: Annotated[
+        str | None, _prompt('Such as {"enable_thinking": false}.', metavar="JSON")
+    ] = None
+    no_chat_template: Annotated[
+        bool, _prompt("Send plain text, for a base model.", "--no-chat-template")
+    ] = False
+    processor_kwargs: Annotated[
+        str | None,
+        _prompt('Image options, such as {"do_image_splitting": false}.', metavar="JSON"),
+    ] = None
+
+    samples: Annotated[int | None, _sampling("Replies to each row.", default="1")] = None
+    temperature: Annotated[float | None, _sampling("0 is greedy.", default="0")] = None
+    top_p: Annotated[float | None, _sampling("Keep this much probability.", default="1")] = None
+    top_k: Annotated[int | None, _sampling("Keep this many tokens.", default="all")] = None
+    min_p: Annotated[
+        float | None, _sampling("Drop tokens below this share of the best.", default="0")
+    ] = None
+    repetition_penalty: Annotated[
+        float | None, _sampling("Divides seen tokens' logits.", default="1")
+    ] = None
+    presence_penalty: Annotated[
+        float | None, _sampling("Once for a generated token.", default="0")
+    ] = None
+    frequency_penalty: Annotated[
+        float | None, _sampling("For each use of a generated token.", default="0")
+    ] = None
+    seed: Annotated[int | None, _sampling("Each sample's seed derives from it.", default="0")] = (
+        None
+    )
+    max_tokens: Annotated[
+        int | None, _sampling("Longest reply.", default="4096, or the room left")
+    ] = None
+    min_tokens: Annotated[int | None, _sampling("Shortest reply.", default="0")] = None
+    stop: Annotated[list[str] | None, _sampling("Text that ends a reply. Repeatable.")] = None
+    stop_token_id: Annotated[
+        list[int] | None, _sampling("A token that ends a reply. Repeatable.")
+    ] = None
+    ignore_eos: Annotated[bool, _sampling("Go on past the end token.", "--ignore-eos")] = False
+    keep_special_tokens: Annotated[
+        bool, _sampling("Leave special tokens in the text.", "--keep-special-tokens")
+    ] = False
+    json_schema: Annotated[
+        str | None, _sampling("Hold replies to this schema.", metavar="JSON")
+    ] = None
+    regex: Annotated[str | None, _sampling("Hold replies to this pattern.")] = None
+
+    def settings(self) -> dict[str, Any]:
+        """In the names of a task's keys and of Sampling's fields. None means not given."""
+        given = asdict(self)
+        for name in ("chat_template_kwargs", "processor_kwargs", "json_schema"):
+            given[name] = given[name] and _json_object(name, given[name])
+        given["chat_template"] = False if given.pop("no_chat_template") else None
+        given["skip_special_tokens"] = False if given.pop("keep_special_tokens") else None
+        given["stop_token_ids"] = given.pop("stop_token_id") or None
+        given["stop"] = self.stop or None
+        given["ignore_eos"] = self.ignore_eos or None
+        return given
+
+
+def _json_object(name: str, text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except ValueError:
+        value = None
+    if not isinstance(value, dict):
+        flag = "--" + name.replace("_", "-")
+        raise UsageError(
+            f"""{flag} takes a JSON object such as '{{"name": false}}', not {text!r}"""
+        )
+    return value

@@ -1,0 +1,146 @@
+"""The many ways in which a cell holds text, a label, choices or images."""
+
+import ast
+import base64
+import binascii
+import io
+import json
+import math
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from abreast.data.columns import is_blank
+from abreast.errors import UsageError
+from abreast.row import LETTERS
+
+# How the base64 of PNG, JPEG, GIF and WebP begins. Some tables hold images this way.
+_BARE_BASE64 = ("iVBORw0KGgo", "/9j/", "R0lGOD", "UklGR")
+
+
+def as_text(cell: Any) -> str:
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))  # a column with a gap turns whole numbers into floats
+    if isinstance(cell, Mapping | list | tuple):
+        return json.dumps(as_json(cell), ensure_ascii=False)
+    return "" if is_blank(cell) else str(cell)
+
+
+def as_json(cell: Any) -> Any:
+    """A cell as JSON can hold it. Bytes and image objects become null."""
+    if cell is None or isinstance(cell, str | int):
+        return cell
+    if isinstance(cell, float):
+        return float(cell) if math.isfinite(cell) else None
+    if isinstance(cell, Mapping):
+        return {str(key): as_json(value) for key, value in cell.items()}
+    if isinstance(cell, list | tuple):
+        return [as_json(item) for item in cell]
+    if hasattr(cell, "tolist"):
+        return as_json(cell.tolist())
+    return None if isinstance(cell, bytes) or _is_pillow(cell) else str(cell)
+
+
+def as_list(cell: Any) -> list[Any]:
+    """A cell's items. A table writes a list as JSON or as Python does."""
+    if is_blank(cell):
+        return []
+    if isinstance(cell, str) and cell.lstrip().startswith("["):
+        for parse in (json.loads, _python_list):
+            with suppress(ValueError, SyntaxError):
+                return list(parse(cell.strip()))
+    return list(cell) if isinstance(cell, list | tuple) else [cell]
+
+
+def _python_list(text: str) -> Any:
+    if re.search(r"""['"]\s+['"]""", text):  # NumPy prints no commas, and Python would join them
+        raise ValueError(text)
+    return ast.literal_eval(text)
+
+
+def read_label(cell: Any) -> str | tuple[str, ...] | None:
+    if isinstance(cell, list | tuple) and len(cell) > 1:
+        return tuple(as_text(item).strip() for item in cell)
+    text = as_text(cell[0] if isinstance(cell, list | tuple) and cell else cell).strip()
+    worked = re.search(r"(?:^|\s)#### *([^\n]+)\Z", text)  # GSM8K's way to end a solution
+    return worked[1] if worked else text or None
+
+
+def read_choices(cell: Any) -> list[Any]:
+    if isinstance(cell, Mapping):  # {"text": [...], "label": [...]} or {"A": ..., "B": ...}
+        cell = cell["text"] if "text" in cell else [v for v in cell.values() if v is not None]
+    choices = as_list(cell)
+    if len(choices) == 1 or len(choices) > len(LETTERS):
+        raise UsageError(
+            f"the choices must be a list of 2 to {len(LETTERS)}, not {as_text(cell)[:60]!r}. "
+            "To ignore them, give --column choices="
+        )
+    return choices
+
+
+def choice_letter(cell: Any, choices: list[Any]) -> str:
+    """The letter that a label means: it is a letter, a choice, or an index from 0."""
+    letters, texts = LETTERS[: len(choices)], [as_text(choice).strip() for choice in choices]
+    text = as_text(cell).strip()
+    if len(text) == 1 and text in letters:
+        return text
+    is_index = isinstance(cell, int | float) and cell not in choices and text.isdigit()
+    if is_index and int(text) < len(choices):
+        return letters[int(text)]
+    if texts.count(text) == 1:
+        return letters[texts.index(text)]
+    if len(bare := text.strip("().").upper()) == 1 and bare in letters:
+        return bare
+    raise UsageError(
+        f"the answer {text[:60]!r} is not one of the letters A to {letters[-1]}, nor the text of "
+        "one choice. Write it as a letter, or ignore the choices with --column choices="
+    )
+
+
+def read_image(cell: Any, folder: Path) -> bytes:
+    """The bytes of an image file, from a path, a data URL, bytes or a Pillow image."""
+    if isinstance(cell, Mapping):
+        keys = ("bytes", "path", "url", "image_url", "image")
+        return read_image(next((cell[key] for key in keys if cell.get(key)), None), folder)
+    if isinstance(cell, bytes | bytearray):
+        return bytes(cell)
+    if _is_pillow(cell):
+        return _saved(cell)
+    if not isinstance(cell, str | Path):
+        raise UsageError(f"an image must be a path, a data URL or bytes, not {str(cell)[:60]!r}")
+    text = str(cell).strip()
+    if text.startswith(("data:", *_BARE_BASE64)):
+        try:
+            return base64.b64decode(unquote(text.rpartition(",")[2]) + "==")
+        except (binascii.Error, ValueError) as error:
+            raise UsageError(f"an image's base64 is damaged: {error}") from None
+    if re.match(r"https?://", text):
+        raise UsageError(f"images are not downloaded; save {text[:100]!r} and give its path")
+    return _read_file(unquote(text[7:]) if text.startswith("file://") else text, folder)
+
+
+def _read_file(name: str, folder: Path) -> bytes:
+    path = folder / Path(name).expanduser()
+    try:
+        if "\\" in name and not path.exists():  # written on Windows
+            path = folder / name.replace("\\", "/")
+        return path.read_bytes()
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise UsageError(f"cannot read the image {str(path)[:200]!r}: {cause}") from None
+
+
+def _is_pillow(cell: Any) -> bool:
+    return hasattr(cell, "getexif")
+
+
+def _saved(image: Any) -> bytes:
+    file = io.BytesIO()
+    fits_png = image.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+    image.save(file, "PNG" if fits_png else "TIFF", exif=image.getexif())
+    return file.getvalue()

@@ -1,0 +1,203 @@
+"""One record of a source, read under a task's rules."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from abreast.data import cells, prompts
+from abreast.data.columns import (
+    ABSENT,
+    cell_at,
+    column_series,
+    find_column,
+    fold_name,
+    is_blank,
+)
+from abreast.data.task import Task
+from abreast.errors import UsageError
+from abreast.model import Message
+from abreast.row import LETTERS, Response, turn_text
+
+_CONVERSATIONS = ("messages", "conversations", "conversation")
+_SERIES = {  # a role that is spread over columns: how their names begin, and how they count
+    "choices": (("", "option_", "choice_", "option", "choice"), LETTERS.lower()),
+    "images": (("image_", "image"), "123456789"),
+}
+
+
+class Record:
+    """`used` collects the columns that each role was read from."""
+
+    def __init__(self, record: Any, task: Task, folder: Path) -> None:
+        if isinstance(record, str) or (isinstance(record, list) and _are_turns(record)):
+            record = {"prompt": record}
+        if not isinstance(record, Mapping):
+            raise UsageError(f"a row must be an object with named fields, not {record!r:.60}")
+        self._cells = {str(key): cell for key, cell in record.items()}
+        self._task, self._folder = task, folder
+        self.used: dict[str, list[str]] = {}
+        self._choices = self._read_choices()
+        self.choices = tuple(map(cells.as_text, self._choices))
+        self.last_reply: str | None = None  # the assistant's turn that ended the conversation
+
+    def cell(self, role: str) -> Any:
+        name = find_column(self._cells, role, self._task.columns)
+        if name is None:
+            return None
+        self.used[role] = [name]
+        cell = cell_at(self._cells, name)
+        return None if cell is ABSENT else cell
+
+    def lacks(self, name: str) -> bool:
+        return cell_at(self._cells, name) is ABSENT
+
+    def listed(self) -> str:
+        return "its columns are " + ", ".join(repr(name[:40]) for name in list(self._cells)[:30])
+
+    def row_id(self, position: int) -> str | int:
+        cell = self.cell("id")
+        if is_blank(cell):
+            return position
+        is_whole = type(cell) is int or (isinstance(cell, float) and cell.is_integer())
+        return int(cell) if is_whole and abs(cell) < 2**63 else cells.as_text(cell)
+
+    def label(self) -> str | tuple[str, ...] | None:
+        cell = self.cell("answer")
+        if is_blank(cell):
+            return cells.read_label(self.last_reply)
+        if not self.choices:
+            return cells.read_label(cell)
+        return cells.choice_letter(cell, self._choices)
+
+    def responses(self) -> tuple[Response | None, ...]:
+        cell = self.cell("response")
+        if "response" not in self.used and self.last_reply is None:
+            raise UsageError(
+                f"no response to grade; {self.listed()}. Name one with --column response=NAME"
+            )
+        cell = cell if "response" in self.used else self.last_reply
+        finish = self._cells.get("finish_reason") or cell_at(
+            self._cells, "response.body.choices.0.finish_reason"
+        )
+        return tuple(
+            None
+            if text is None or finish == "error"
+            else Response(cells.as_text(text), cut=finish == "length")
+            for text in (cell if isinstance(cell, list) and cell else [cell])
+        )
+
+    def conversation(self, needs_prompt: bool = True) -> tuple[list[Message], list[bytes]]:
+        """The turns to send, through the task's template, and their images in order."""
+        turns = self._turns()
+        continues = self._task.chat_template_kwargs.get("continue_final_message")
+        if turns[-1]["role"] == "assistant" and not continues:
+            self.last_reply = turn_text(turns.pop())
+        asked = next((turn for turn in reversed(turns) if turn["role"] == "user"), None)
+        if asked is None:
+            raise UsageError("the conversation has no user turn")
+        asked["content"] = self._question(asked["content"])
+        sources = [source for cell in self._spread("images") for source in cells.as_list(cell)]
+        if needs_prompt and not sources and len(turns) == 1 and is_blank(asked["content"]):
+            raise self._no_prompt()
+        if sources or (needs_prompt and self._task.columns.get("images") != ""):
+            turns = [turn | {"content": prompts.split_markers(turn["content"])} for turn in turns]
+        sources = prompts.place_images(turns, sources)
+        return turns, [cells.read_image(source, self._folder) for source in sources]
+
+    def columns(self) -> dict[str, Any]:
+        """The cells that graders and breakdowns may read: not images, and not conversations."""
+        bulky = self.used.get("images", []) + [
+            name.partition(".")[0]
+            for name in self.used.get("prompt", [])
+            if not isinstance(self._cells.get(name), str)
+        ]
+        return {key: cells.as_json(cell) for key, cell in self._cells.items() if key not in bulky}
+
+    def body(self) -> Mapping[str, Any] | None:
+        """The request, if this is a line of an OpenAI batch file."""
+        in_body = self.used.get("prompt", [""])[0].startswith("body.")
+        return cell_at(self._cells, "body") if in_body else None
+
+    def _spread(self, role: str) -> list[Any]:
+        """A role's cell or, when it has no column of its own, its series of columns."""
+        cell = self.cell(role)
+        if role in self.used or role in self._task.columns:
+            return [cell]
+        if names := column_series(self._cells, *_SERIES[role]):
+            self.used[role] = names
+        return [self._cells[name] for name in names]
+
+    def _read_choices(self) -> list[Any]:
+        found = self._spread("choices")
+        if len(found) == 1 and not self._is_series("choices"):
+            return cells.read_choices(found[0])
+        while found and is_blank(found[-1]):
+            found.pop()
+        # Columns a and b beside a number are operands. Choices come with a label that picks one.
+        if len(found) < 2 or (self.used["choices"][0] == "a" and not self._picks_a_letter()):
+            self.used.pop("choices", None)
+            return []
+        return found
+
+    def _is_series(self, role: str) -> bool:
+        return role in self.used and not find_column(self._cells, role, self._task.columns)
+
+    def _picks_a_letter(self) -> bool:
+        label = cells.as_text(self.cell("answer")).strip().upper()
+        return len(label) <= 1 and label in LETTERS
+
+    def _turns(self) -> list[Message]:
+        fields = prompts.template_fields(self._task.prompt_template or "{prompt}")
+        if "prompt" not in fields and "prompt" not in self._task.columns:
+            return [{"role": "user", "content": ""}]  # the template builds it from other columns
+        cell = self.cell("prompt")
+        name = self.used.get("prompt", [""])[0]
+        if isinstance(cell, str) and fold_name(name) in _CONVERSATIONS:
+            cell = cells.as_list(cell)
+        if isinstance(cell, list | tuple) and cell:
+            return prompts.read_turns(list(cell))
+        if isinstance(cell, Mapping):
+            raise UsageError(f"{name!r} must be text or a list of turns, not an object")
+        return [{"role": "user", "content": "" if is_blank(cell) else cells.as_text(cell)}]
+
+    def _question(self, content: str | list[dict[str, Any]]) -> str | list[dict[str, Any]]:
+        if isinstance(content, list):  # the template goes around the last text part
+            last = next((part for part in reversed(content) if part["type"] == "text"), None)
+            if last is not None:
+                last["text"] = self._question(last["text"])
+            return content
+        template = self._task.prompt_template or "{prompt}"
+        fields = prompts.template_fields(template)
+        if "prompt" in fields and not content and not self._has_images():
+            return ""
+        places_choices = {"choices", *self.used.get("choices", ())} & set(fields)
+        missing = ""
+        if self.choices and not places_choices and not prompts.shows_choices(content, self.choices):
+            missing = "\n" + prompts.lettered(self.choices)
+        text = prompts.fill(template, lambda name: self._field(name, content + missing))
+        return text if "prompt" in fields else text + missing
+
+    def _has_images(self) -> bool:
+        return not all(map(is_blank, self._spread("images")))
+
+    def _field(self, name: str, prompt: str) -> str:
+        if name == "prompt":
+            return prompt
+        if name == "choices" and self.choices:
+            return prompts.lettered(self.choices)
+        if self.lacks(name):
+            raise UsageError(f"the prompt template has {{{name}}}, but {self.listed()}")
+        return cells.as_text(cell_at(self._cells, name))
+
+    def _no_prompt(self) -> UsageError:
+        name = self.used.get("prompt", [None])[0]
+        if name and not self.lacks(name):
+            return UsageError(f"the prompt ({name!r}) is empty")
+        return UsageError(
+            f"no prompt column{f' {name!r}' if name else ''}; {self.listed()}. "
+            "Name one with --column prompt=NAME"
+        )
+
+
+def _are_turns(items: list[Any]) -> bool:
+    return all(isinstance(item, Mapping) and "role" in item for item in items)

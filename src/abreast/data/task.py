@@ -1,0 +1,149 @@
+"""A task says where rows come from, how they are asked and how they are graded."""
+
+import os
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+
+from abreast.data.columns import ROLES
+from abreast.data.text import find_encoding, open_text
+from abreast.errors import RequestError, UsageError
+from abreast.model import Sampling
+
+Data = str | os.PathLike[str] | Iterable[Any]
+
+_BUILTIN = Path(__file__).with_name("tasks")
+# A run has no place for logprobs.
+SAMPLING_NAMES = [name for name in Sampling.__struct_fields__ if "logprobs" not in name]
+
+
+class Task(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The keys of a task file. docs/data.md describes them."""
+
+    name: str
+    description: str = ""
+    source: str | None = None  # None: the rows are Python objects
+    subset: str | None = None
+    split: str | None = None
+    encoding: str | None = None
+    columns: dict[str, str] = {}
+    prompt_template: str | None = None
+    system: str | None = None
+    examples: list[dict[str, Any]] | str = []  # rows with a response, or a file of them
+    chat_template: bool = True
+    chat_template_kwargs: dict[str, Any] = {}
+    processor_kwargs: dict[str, Any] = {}
+    sampling: dict[str, Any] = {}  # only what was asked for; the rest is Sampling's default
+    samples: int = 1
+    grader: str | None = None
+    by: list[str] = []
+
+    def __post_init__(self) -> None:
+        _check_names(self.columns, ROLES, "column role")
+        _check_names(self.sampling, SAMPLING_NAMES, "sampling setting")
+        make_sampling(self.sampling)
+        if self.samples < 1:
+            raise UsageError(f"samples must be at least 1, not {self.samples}")
+
+
+def make_sampling(settings: Mapping[str, Any]) -> Sampling:
+    try:
+        return msgspec.convert(_with_lists(settings, "stop"), Sampling, strict=False)
+    except (msgspec.ValidationError, RequestError) as error:
+        raise UsageError(f"bad sampling setting: {error}") from None
+
+
+def builtin_tasks() -> list[Task]:
+    return [_load(path) for path in sorted(_BUILTIN.glob("*.yaml"))]
+
+
+def resolve_task(data: Data, settings: Mapping[str, Any]) -> Task:
+    """The task that DATA names, with `settings` (task keys and sampling settings) laid over it."""
+    named = isinstance(data, str | os.PathLike)
+    task = _named(os.fspath(data)) if named else Task(name="rows")  # type: ignore[arg-type]
+    given = {key: value for key, value in settings.items() if value is not None}
+    _check_names(given, [*Task.__struct_fields__, *SAMPLING_NAMES], "setting")
+    sampling = {key: given.pop(key) for key in SAMPLING_NAMES if key in given}
+    fields = msgspec.structs.asdict(task)
+    for key, value in given.items():
+        merges = isinstance(value, dict) and isinstance(fields[key], dict)
+        fields[key] = fields[key] | value if merges else value
+    return _convert(fields | {"sampling": fields["sampling"] | sampling})
+
+
+def _named(name: str) -> Task:
+    if (path := _task_file(name)) is not None:
+        return _load(path)
+    task_name, _, copy = name.partition("=")
+    if copy and not Path(name).exists() and (path := _task_file(task_name)) is not None:
+        return msgspec.structs.replace(_load(path), source=copy)
+    return Task(name=Path(name.removesuffix(".gz")).stem or "rows", source=name)
+
+
+def _task_file(name: str) -> Path | None:
+    if name.lower().endswith((".yaml", ".yml")) and ("=" not in name or Path(name).exists()):
+        return Path(name).expanduser()
+    return next((path for path in _BUILTIN.glob("*.yaml") if path.stem == name.lower()), None)
+
+
+def _load(path: Path) -> Task:
+    try:
+        with open_text(path, find_encoding(path)) as file:
+            fields = yaml.safe_load(file)
+    except OSError as error:
+        raise UsageError(f"cannot read the task file {path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise UsageError(f"{path}, line {line}: not valid YAML: {error.problem}") from None
+    except yaml.YAMLError as error:
+        raise UsageError(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
+    if not isinstance(fields, dict):
+        raise UsageError(f"{path}: a task file holds keys and values, at least `source`")
+    try:
+        _check_names(fields, Task.__struct_fields__, "key")
+        task = _convert({"name": path.stem} | {k: v for k, v in fields.items() if v is not None})
+        if task.source is None:
+            raise UsageError("the task has no `source`")
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+    return _anchored(task, path.parent)
+
+
+def _anchored(task: Task, folder: Path) -> Task:
+    """Paths in a task file start from that file. A name that is not there may be on the hub."""
+
+    def anchor(name: Any) -> Any:
+        if not isinstance(name, str):
+            return name
+        path = folder / Path(name.partition(":")[0]).expanduser()
+        return str(folder / Path(name).expanduser()) if path.exists() else name
+
+    grader = anchor(task.grader) if ".py:" in (task.grader or "") else task.grader
+    return msgspec.structs.replace(
+        task, source=anchor(task.source), examples=anchor(task.examples), grader=grader
+    )
+
+
+def _convert(fields: Mapping[str, Any]) -> Task:
+    try:
+        return msgspec.convert(_with_lists(fields, "by"), Task, strict=False)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"bad setting: {error}") from None
+
+
+def _with_lists(fields: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    """One string is as good as a list of one."""
+    return {**fields, key: [fields[key]]} if isinstance(fields.get(key), str) else fields
+
+
+def _check_names(given: Iterable[Any], known: Iterable[str], kind: str) -> None:
+    known = list(known)
+    for name in given:
+        if name not in known:
+            close = get_close_matches(str(name).lower(), known, n=1)
+            hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"
+            raise UsageError(f"unknown {kind} {name!r}; {hint}")

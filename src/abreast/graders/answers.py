@@ -1,0 +1,73 @@
+"""Finding a response's final answer among its reasoning."""
+
+import re
+
+from abreast.row import Response
+
+_TAGS = "think|thinking|reasoning"
+_OPENING = re.compile(rf"<(?:{_TAGS})>|\[THINK\]|<\|channel\|>analysis")
+_CLOSING = re.compile(rf"</(?:{_TAGS})>|\[/THINK\]|<\|channel\|>final<\|message\|>")
+_BOX = re.compile(r"\\(?:boxed|fbox)\b\s*")
+_BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
+_TAGGED = re.compile(r"<answer>((?:(?!<answer>).){0,2000}?)</answer>", re.DOTALL)
+_STATEMENT = re.compile(
+    r"(?i:\banswer[*_ ]{0,4}(?:(?:is|would be|should be|must be)\b(?! not\b)[*_ ]{0,4}:?|[:：]))"  # noqa: RUF001
+    r"|^#### (?=[-$\\\d][^\n]{0,30}$)(?!\d\. )|^A: |答案[是为:：]",  # noqa: RUF001
+    re.MULTILINE,
+)
+
+
+def final_text(response: Response) -> str:
+    """What follows the reasoning. Reasoning that never ended leaves nothing."""
+    after = _CLOSING.split(response.text)[-1]
+    return _OPENING.split(after, maxsplit=1)[0].strip()
+
+
+def has_reasoning_tags(text: str) -> bool:
+    return bool(_OPENING.search(text) or _CLOSING.search(text))
+
+
+def has_box(text: str) -> bool:
+    return _BOX.search(text) is not None
+
+
+def last_box(text: str) -> str | None:
+    r"""The inside of the last \boxed{}. None if there is none, or if the last is not closed."""
+    starts = [match.end() for match in _BOX.finditer(text)]
+    if not starts:
+        return None
+    start, depth = starts[-1], 0
+    if not text.startswith("{", start):
+        bare = re.match(r"[^\s$]+", text[start:])  # LaTeX allows \boxed 5
+        return bare[0] if bare else None
+    for brace in _BRACE.finditer(text, start):
+        depth += {"{": 1, "}": -1}.get(brace[0], 0)
+        if depth == 0:
+            return text[start + 1 : brace.start()].strip()
+    return None
+
+
+def statements(text: str) -> list[str]:
+    """What follows each "the answer is" or the like, last first. Answer tags outrank them."""
+    if tagged := _TAGGED.findall(text):
+        return [tagged[-1].strip()]
+    found = []
+    for match in reversed(list(_STATEMENT.finditer(text))):
+        rest = text[match.end() : match.end() + 2000].lstrip("*_ \n")
+        display = re.match(r"\$\$.*?\$\$|\\\[.*?\\\]", rest, re.DOTALL)
+        found.append(display[0] if display else rest.partition("\n")[0])
+    return [statement for statement in found if statement]
+
+
+def undecorated(text: str) -> str:
+    """Without the bold, the math delimiters and the full stop around it."""
+    text = text.strip().removesuffix(".")
+    for _ in range(3):
+        text = text.strip("*` \n")
+        wrapped = re.fullmatch(
+            r"\$\$?([^$]+)\$\$?|\\[(\[]((?:(?!\\[)\]]).)+)\\[)\]]|\\(?:text|textbf|mathrm)\{([^{}]*)\}",
+            text,
+            re.DOTALL,
+        )
+        text = wrapped[wrapped.lastindex or 0] if wrapped else text
+    return text.strip().removesuffix(".")

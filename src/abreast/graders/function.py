@@ -1,0 +1,119 @@
+"""A user's own function as a Grader."""
+
+import asyncio
+import importlib
+import importlib.util
+import inspect
+import math
+import os
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from abreast.errors import AbreastError, UsageError
+from abreast.graders.answers import final_text
+from abreast.graders.grader import Score
+from abreast.row import Response, Row
+
+_SECONDS = 600
+_ARGUMENTS: dict[str, Callable[[Row, Response], Any]] = {
+    "response": lambda row, response: response.image or final_text(response),
+    "full_response": lambda row, response: response.text,
+    "label": lambda row, response: row.label,
+    "prompt": lambda row, response: row.prompt,
+    "images": lambda row, response: row.request.images,
+    "row": lambda row, response: {"id": row.id} | row.columns,
+}
+
+
+class FunctionGrader:
+    """Passes the function the arguments that it names."""
+
+    fingerprint = None  # nobody can tell what else a function depends on
+
+    def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:
+        self.name: str = name or getattr(function, "__name__", type(function).__name__)
+        self._function = function
+        self._is_async = inspect.iscoroutinefunction(function)
+        self.slots = 64 if self._is_async else 8
+        parameters = inspect.signature(function).parameters
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        self._wanted = [name for name in _ARGUMENTS if takes_any or name in parameters]
+        try:
+            inspect.signature(function).bind(**dict.fromkeys(self._wanted))
+        except TypeError as error:
+            raise UsageError(
+                f"cannot call the grader {self.name} ({error}). "
+                f"Name its parameters from: {', '.join(_ARGUMENTS)}"
+            ) from None
+
+    async def grade(self, row: Row, response: Response) -> Score:
+        arguments = {name: _ARGUMENTS[name](row, response) for name in self._wanted}
+        async with asyncio.timeout(_SECONDS):
+            if self._is_async:
+                return _as_score(await self._function(**arguments))
+            return _as_score(await _in_thread(lambda: self._function(**arguments)))
+
+    async def aclose(self) -> None:
+        pass
+
+
+def import_grader(spec: str) -> Any:
+    """What `package.module:name` or `path/to/file.py:name` refers to."""
+    place, _, name = spec.rpartition(":")
+    is_file = place.endswith(".py")
+    folder = str(Path(place).resolve().parent) if is_file else os.getcwd()
+    if folder not in sys.path:
+        sys.path.append(folder)
+    try:
+        return getattr(_import_file(place) if is_file else importlib.import_module(place), name)
+    except Exception as error:  # the module's own code may raise anything
+        raise UsageError(
+            f"cannot load the grader {spec}: {type(error).__name__}: {error}"
+        ) from None
+
+
+def _import_file(path: str) -> Any:
+    spec = importlib.util.spec_from_file_location(f"_grader_{Path(path).stem}", path)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _in_thread(call: Callable[[], Any]) -> asyncio.Future[Any]:
+    """A daemon thread, so that a function that hangs cannot keep the process alive."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            future.set_result(call())
+        except BaseException as error:  # a future cannot carry SystemExit or StopIteration
+            future.set_exception(AbreastError(f"{type(error).__name__}: {error}"))
+
+    threading.Thread(target=work, daemon=True).start()
+    return asyncio.wrap_future(future)
+
+
+def _as_score(result: Any) -> Score:
+    if isinstance(result, Score):
+        return result
+    fields = dict(result) if isinstance(result, Mapping) else {"score": result}
+    value = fields.pop("score", "")
+    if value is not None and not (hasattr(value, "__float__") and math.isfinite(value)):
+        raise AbreastError(
+            f"it returned {result!r:.80}, not a finite number, None, or a dict with a `score`"
+        )
+    answer, reason = fields.pop("answer", None), fields.pop("reason", "")
+    return Score(
+        None if value is None else float(value),
+        None if answer is None else str(answer),
+        str(reason or ("the grader returned None" if value is None else "")),
+        details=msgspec.to_builtins(fields, str_keys=True, enc_hook=str),
+    )

@@ -1,0 +1,86 @@
+"""The math graders: find the answer here, and compare it in a worker process."""
+
+import re
+from importlib.metadata import PackageNotFoundError, version
+
+from abreast.errors import UsageError
+from abreast.graders.answers import final_text, has_box, last_box, statements, undecorated
+from abreast.graders.grader import NO_ANSWER, NO_LABEL, Score
+from abreast.graders.workers import LimitError, Workers
+from abreast.row import Response, Row
+
+_RULES = 1  # raise it when a verdict can change, so that runs are graded again
+_INTEGER = re.compile(r"(-?)(?:\\?\$)?(\d{1,3}(?:,\d{3}){1,9}|\d{1,30})(?:\.0*)?", re.ASCII)
+_WORD = re.compile(r"(?<![\\a-zA-Z])(?!sqrt|sin|cos|tan|log)[a-zA-Z]{3,}")
+_LATEX_WORDS = re.compile(r"\\(?:text\w*|math\w+|mbox|begin|end|operatorname) ?\{[^{}]*\}")
+
+
+class MathGrader:
+    """`strict` follows slime: only the last box counts, wherever it is, and nothing is rounded."""
+
+    def __init__(self, *, strict: bool = False, seconds: float = 5) -> None:
+        self.name = "math-strict" if strict else "math"
+        try:
+            self.fingerprint = f"{self.name}/{_RULES}/math-verify {version('math-verify')}"
+        except PackageNotFoundError:
+            raise UsageError(f"the {self.name} grader needs `pip install math-verify`") from None
+        self._strict, self._seconds = strict, seconds
+        self._workers = Workers("abreast.graders.symbolic", seconds)
+        self.slots = self._workers.size
+
+    async def grade(self, row: Row, response: Response) -> Score:
+        labels = [last_box(label) or label for label in row.labels]
+        if not labels:
+            return NO_LABEL
+        try:
+            if self._strict:
+                return await self._grade_strictly(labels, last_box(response.text))
+            return await self._grade(labels, response)
+        except LimitError:
+            reason = f"comparing took over {self._seconds:g} s or too much memory"
+            return Score(None, last_box(response.text), reason)
+
+    async def aclose(self) -> None:
+        self._workers.close()
+
+    async def _grade(self, labels: list[str], response: Response) -> Score:
+        for answer, formula in _candidates(response):
+            if (score := _compare_integers(labels, answer)) is not None:
+                return score
+            if verdict := await self._workers.call("compare", labels, answer, formula):
+                is_right, found, canonical = verdict
+                return Score(float(is_right), found, canonical=canonical)
+        return NO_ANSWER
+
+    async def _grade_strictly(self, labels: list[str], box: str | None) -> Score:
+        if not box:
+            return NO_ANSWER
+        is_right, canonical = await self._workers.call("compare_strictly", labels, box)
+        return Score(float(is_right), box, canonical=canonical)
+
+
+def is_formula(text: str) -> bool:
+    """Whether text is mathematics alone, with no sentence around it."""
+    text = _LATEX_WORDS.sub("", text)
+    return not _WORD.search(text) and not re.search(r"(?<!\\)\$.*\$|\\[(\[]|\n", text)
+
+
+def _candidates(response: Response) -> list[tuple[str, bool]]:
+    """Where the answer may be, the most deliberate place first, and whether it is a formula."""
+    text = final_text(response)
+    if has_box(text) and (box := last_box(text)) != "":
+        return [(box, True)] if box else []
+    places = statements(text)[:3]
+    if not response.cut:  # the last number of unfinished work is no answer
+        places.append(text)
+    bare = filter(None, map(undecorated, places))
+    return [(place, is_formula(place) and bool(re.search(r"\w", place))) for place in bare]
+
+
+def _compare_integers(labels: list[str], answer: str) -> Score | None:
+    """Most answers are whole numbers, and need no SymPy."""
+    matches = [_INTEGER.fullmatch(text) for text in (answer, *labels)]
+    if not all(matches):
+        return None
+    given, *wanted = (int(m[1] + m[2].replace(",", "")) for m in matches if m)
+    return Score(float(given in wanted), answer, canonical=str(given))

@@ -1,0 +1,123 @@
+"""Comparisons on math-verify and SymPy. They may never return, so only workers import this."""
+
+import logging
+import re
+from functools import lru_cache
+from typing import Any
+
+import math_verify
+import sympy
+from math_verify import grader as comparisons
+
+from abreast.graders import strict
+from abreast.graders.answers import undecorated
+from abreast.graders.math import is_formula
+
+_CLOCK = re.compile(r"(\d{1,2}):([0-5]\d)(?:([ap])\.?m\.?)?")
+_NAMED_LIST = re.compile(r"[a-zA-Z]\s*=\s*([^=]*(?:,|\\pm|\\mp)[^=]*)")
+_BASE = re.compile(r"(\d[\dA-F.]*)_\{?(\d+)\}?")
+_library_numeric_eq = comparisons.sympy_numeric_eq
+
+
+def warm_up() -> None:
+    """Runs once, before workers are forked."""
+    logging.disable(logging.WARNING)
+    comparisons.sympy_numeric_eq = _numeric_eq
+    compare([r"\frac{\sqrt{2}}{2}"], r"It is $x^2 + (1, 0.5)$ or 3.", False)
+    compare([r"2x + 1"], r"1 + x \cdot 2", True)
+
+
+def compare(labels: list[str], text: str, formula: bool) -> tuple[bool, str, str] | None:
+    """The verdict, the answer and its canonical form, or None if `text` has no answer."""
+    if not formula:
+        if any(_CLOCK.fullmatch(_squeezed(label)) for label in labels):
+            times = [match[0] for match in _CLOCK.finditer(_squeezed(text, space="|"))]
+            text, formula = (times[-1], True) if times else (text, False)
+        elif _squeezed(text) in map(_squeezed, labels):
+            return True, text, _squeezed(text)
+    parsed = _parse_formula(text) if formula else _parse(text)
+    if not parsed and not formula:
+        return None
+    answer = text if formula else str(parsed[-1])
+    is_right = any(_equal(undecorated(label), answer, parsed) for label in labels)
+    return is_right, answer, _canonical(answer, parsed)
+
+
+def compare_strictly(labels: list[str], box: str) -> tuple[bool, str]:
+    return any(strict.equal(label, box, _same_value) for label in labels), strict.plain(box)
+
+
+def _equal(label: str, answer: str, parsed: list[Any]) -> bool:
+    squeezed = _squeezed(label), _squeezed(answer)
+    if squeezed[0] == squeezed[1]:
+        return True
+    wanted, given = map(_CLOCK.fullmatch, squeezed)
+    if wanted and given:  # math-verify would divide the hours by the minutes
+        halves = {wanted[3], given[3]} - {None}
+        return (int(wanted[1]), wanted[2]) == (int(given[1]), given[2]) and len(halves) < 2
+    wanted, given = map(_BASE.fullmatch, squeezed)
+    if wanted and given:  # math-verify would drop the base
+        return wanted.groups() == given.groups()
+    gold = _parse_formula(label) if is_formula(label) else _parse(label) or _parse_formula(label)
+    return bool(math_verify.verify(gold, parsed, timeout_seconds=None))
+
+
+def _squeezed(text: str, space: str = "") -> str:
+    text = re.sub(r"\\(?:text\w*|mathrm)\s*\{([^{}]*)\}", lambda match: match[1].lower(), text)
+    text = re.sub(r"(?i)\s*([ap])\.?m\b\.?", lambda match: match[1].lower() + "m", text)
+    return re.sub(r"\s+|\\[ ,;!]", space, text)
+
+
+def _parse(text: str) -> list[Any]:
+    return list(math_verify.parse(text, parsing_timeout=None))
+
+
+@lru_cache(maxsize=1024)
+def _parse_formula(text: str) -> list[Any]:
+    text = re.sub(r"^(-?[\d.]+)[eE]\+?(-?\d+)$", r"\1 \\times 10^{\2}", text)
+    text = re.sub(r"(?<!\\)\bsqrt\(([^()]*)\)", r"\\sqrt{\1}", text).replace("±", r"\pm ")
+    if listed := _NAMED_LIST.fullmatch(text):  # math-verify would keep only one of the values
+        text = listed[1]
+    if re.search(r"\\(pm|mp)(?![a-z])", text):  # ... and only one of the signs
+        signs = ({"pm": "+", "mp": "-"}, {"pm": "-", "mp": "+"})
+        text = ", ".join(_with_signs(text, choice) for choice in signs)
+    return _parse(rf"\boxed{{{text}}}")
+
+
+def _with_signs(text: str, signs: dict[str, str]) -> str:
+    return re.sub(r"\\(pm|mp)(?![a-z])", lambda match: signs[match[1]], text)
+
+
+def _numeric_eq(a: Any, b: Any, float_rounding: int, numeric_precision: int) -> bool:
+    """math-verify's test is absolute, so to it all tiny numbers are equal. Ask for a ratio too."""
+    if not _library_numeric_eq(a, b, float_rounding, numeric_precision):
+        return False
+    if not all(isinstance(x, sympy.Expr) and x.is_number and x.is_finite for x in (a, b)):
+        return True
+    if a.has(sympy.UnevaluatedExpr) or b.has(sympy.UnevaluatedExpr):  # 9% may stand for 9
+        return True
+    tolerance = 1e-4 if a.has(sympy.Float) or b.has(sympy.Float) else 1e-40
+    a, b = a.doit().evalf(60), b.doit().evalf(60)
+    return bool(abs(a - b) <= tolerance * max(abs(a), abs(b)))
+
+
+def _same_value(label: str, answer: str) -> bool:
+    values = [_parse(f"${text}$")[:1] for text in (label, answer)]
+    try:
+        wanted, given = (sympy.nsimplify(value[0], rational=True) for value in values)
+        return bool(sympy.simplify(wanted - given) == 0)
+    except (IndexError, TypeError, ValueError, AttributeError):  # not two expressions
+        return False
+
+
+def _canonical(answer: str, parsed: list[Any]) -> str:
+    value = parsed[0] if parsed else None
+    if isinstance(value, sympy.Eq) and value.lhs.is_Symbol:
+        value = value.rhs
+    if not isinstance(value, sympy.Basic) or _CLOCK.fullmatch(_squeezed(answer)):
+        return _squeezed(answer)
+    try:
+        exact = {number: sympy.Rational(str(number)) for number in value.atoms(sympy.Float)}
+        return str(value.xreplace(exact).doit())[:200]
+    except (ValueError, TypeError, AttributeError):  # too many digits to print, or an odd type
+        return _squeezed(answer)

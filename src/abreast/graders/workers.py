@@ -1,0 +1,158 @@
+"""Calls that may never return, each in a process that has limits on time and memory.
+
+A parent process imports SymPy once and forks a worker for each socket that it is sent, so a
+worker that dies at its limit is replaced in milliseconds. Every process ends when its socket
+closes, or at its limit, so none outlives its owner.
+"""
+
+import asyncio
+import contextlib
+import importlib
+import json
+import os
+import resource
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from abreast.errors import AbreastError
+
+_MEMORY = 1 << 30  # bytes that a worker may add to what it starts with
+_WAIT_SECONDS = 300  # for a worker that gets no processor time at all
+_MAIN = f"import sys, {__name__} as it; it._parent_main(sys.argv[1], float(sys.argv[2]))"
+
+
+class LimitError(Exception):
+    """The call ran out of time or memory."""
+
+
+class Workers:
+    """Runs the functions of `module`, which has a `warm_up()`, on JSON arguments."""
+
+    def __init__(self, module: str, seconds: float) -> None:
+        # More than there are cores: a few calls that run to their limit hold up no other.
+        self.size = min(64, 2 * (os.cpu_count() or 1) + 12)
+        self._command = [sys.executable, "-P", "-c", _MAIN, module, str(seconds)]
+        self._threads = ThreadPoolExecutor(self.size, "abreast-grader")
+        self._lock = threading.Lock()
+        self._idle: list[socket.socket] = []
+        self._parent: subprocess.Popen[bytes] | None = None
+        self._closed = False
+
+    async def call(self, function: str, *arguments: Any) -> Any:
+        return await asyncio.wrap_future(self._threads.submit(self._call, function, arguments))
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        with self._lock:
+            self._closed = True
+            self._stop()
+
+    def _call(self, function: str, arguments: tuple[Any, ...]) -> Any:
+        worker = self._take()
+        reply = _exchange(worker, [function, arguments])
+        if reply is None:
+            worker.close()
+            raise LimitError
+        self._idle.append(worker)
+        if "error" in reply:
+            raise AbreastError(reply["error"])
+        return reply["value"]
+
+    def _take(self) -> socket.socket:
+        with self._lock:
+            if self._closed:
+                raise AbreastError("the grader is closed")
+            if self._parent is None or self._parent.poll() is not None:
+                self._stop()
+                self._start()
+            return self._idle.pop() if self._idle else self._fork()
+
+    def _start(self) -> None:
+        self._control, theirs = socket.socketpair()
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        with theirs:
+            self._parent = subprocess.Popen(
+                self._command,
+                stdin=theirs.fileno(),
+                stdout=self._log,
+                stderr=self._log,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                start_new_session=True,
+            )
+
+    def _fork(self) -> socket.socket:
+        worker, theirs = socket.socketpair()
+        worker.settimeout(_WAIT_SECONDS)
+        with contextlib.suppress(OSError):
+            with theirs:
+                socket.send_fds(self._control, [b"."], [theirs.fileno()])
+            if worker.recv(1):
+                return worker
+        worker.close()
+        self._log.seek(0)
+        last_line = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        raise AbreastError(f"its worker process did not start: {last_line}")
+
+    def _stop(self) -> None:
+        if self._parent is None:
+            return
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._parent.pid, signal.SIGKILL)
+        self._parent.wait()
+        self._log.close()
+        for connection in (self._control, *self._idle):
+            connection.close()
+        self._parent, self._idle = None, []
+
+
+def _exchange(worker: socket.socket, call: Any) -> Any:
+    """The worker's reply, or None if it died first."""
+    try:
+        worker.sendall(json.dumps(call).encode() + b"\n")
+        with worker.makefile("rb") as replies:
+            return json.loads(replies.readline())
+    except (OSError, ValueError):
+        return None
+
+
+def _parent_main(module_name: str, seconds: float) -> None:
+    module = importlib.import_module(module_name)
+    module.warm_up()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    control = socket.socket(fileno=0)
+    while descriptors := socket.recv_fds(control, 1, 1)[1]:
+        with socket.socket(fileno=descriptors[0]) as owner:
+            if os.fork() == 0:
+                try:
+                    _worker_main(owner, module, seconds)
+                finally:
+                    os._exit(0)
+    os.killpg(0, signal.SIGKILL)
+
+
+def _worker_main(owner: socket.socket, module: Any, seconds: float) -> None:
+    import psutil
+
+    with contextlib.suppress(ValueError, OSError):  # macOS, or a lower limit that is already set
+        limit = psutil.Process().memory_info().vms + _MEMORY
+        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+    owner.sendall(b".")
+    for line in owner.makefile("rb"):
+        name, arguments = json.loads(line)
+        # The signal has no handler, so it kills even inside one huge multiplication. It counts
+        # processor time, so a busy machine changes no verdict.
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+        try:
+            reply = {"value": getattr(module, name)(*arguments)}
+        except (MemoryError, RecursionError):
+            return
+        except Exception as error:
+            reply = {"error": f"{type(error).__name__}: {error}"}
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        owner.sendall(json.dumps(reply).encode() + b"\n")

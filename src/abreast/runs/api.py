@@ -1,0 +1,69 @@
+"""`abreast.evaluate` and `abreast.grade`, and their async forms."""
+
+import asyncio
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+from abreast import blocking
+from abreast.data.task import Data
+from abreast.graders import GraderSpec
+from abreast.model import Model
+from abreast.runs.files import RECORD
+from abreast.runs.folder import Run
+from abreast.runs.job import run_plans
+from abreast.runs.plan import Plan
+from abreast.runs.regrade import regrade
+
+Folder = str | os.PathLike[str]
+
+
+async def aevaluate(
+    model: Model,
+    data: Data,
+    *,
+    grader: GraderSpec | Literal[False] | None = None,
+    out: Folder | None = None,
+    limit: int | None = None,
+    progress: bool = False,
+    **settings: Any,
+) -> Run:
+    """Answer and grade `data`, resuming from whatever the run's folder already holds.
+
+    `data` is a file, a task, a hub data set, a list of rows or a `datasets.Dataset`.
+    `grader` is inferred from the labels by default; False only generates. `settings` are a task
+    file's keys (`samples`, `system`, `by`...) and the fields of `Sampling`.
+    """
+    plan = await asyncio.to_thread(Plan, data, settings, grader=grader, limit=limit)
+    (run,) = await run_plans(model, [plan], Path(out) if out else None, progress)
+    return run
+
+
+def evaluate(model: Model, data: Data, **options: Any) -> Run:
+    """The blocking form of `aevaluate`, with the same options."""
+    return blocking.run(aevaluate(model, data, **options))
+
+
+async def agrade(
+    data: Run | Data,
+    *,
+    grader: GraderSpec | None = None,
+    out: Folder | None = None,
+    limit: int | None = None,
+    progress: bool = False,
+    **settings: Any,
+) -> Run:
+    """Score a run again in place, or make a run of data that already holds responses."""
+    data = data.path if isinstance(data, Run) else data
+    if isinstance(data, str | os.PathLike) and Path(data, RECORD).exists():
+        return await regrade(Path(data), grader, {"out": out, "limit": limit} | settings, progress)
+    plan = await asyncio.to_thread(
+        Plan, data, settings, grader=grader, limit=limit, with_responses=True
+    )
+    (run,) = await run_plans(None, [plan], Path(out) if out else None, progress)
+    return run
+
+
+def grade(data: Run | Data, **options: Any) -> Run:
+    """The blocking form of `agrade`, with the same options."""
+    return blocking.run(agrade(data, **options))

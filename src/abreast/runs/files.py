@@ -1,0 +1,157 @@
+"""What a run folder's files hold. docs/run-folder.md describes them.
+
+Old folders must stay readable: add fields only with defaults, and never change a field's meaning.
+"""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from abreast.graders import Score
+from abreast.model import ModelInfo
+from abreast.row import Row
+
+FORMAT = 1
+
+RECORD, ROWS, IMAGES, JOURNAL = "run.json", "rows.jsonl", "images", "journal.jsonl"
+RESULTS, SUMMARY, REPORT = "results.jsonl", "summary.json", "report.html"
+
+Ending = Literal["stop", "length", "error"]
+
+
+class DataRecord(Struct, kw_only=True):
+    source: str | None
+    rows: int  # rows.jsonl has more if an earlier command had a higher limit
+    limit: int | None
+    fingerprint: str
+    columns: dict[str, list[str]]  # those that each role was read from
+
+
+class GraderRecord(Struct, kw_only=True):
+    name: str
+    inferred: bool
+    fingerprint: str | None
+
+
+class Start(Struct, kw_only=True):
+    """One command that generated answers."""
+
+    time: str
+    info: ModelInfo
+    fleet: dict[str, Any]
+    versions: dict[str, str]
+
+
+class RunRecord(Struct, kw_only=True):
+    """run.json"""
+
+    format: int = FORMAT
+    model: str | None  # None: the responses came with the data
+    basis: dict[str, Any]  # everything, apart from the rows, that decides the answers
+    task: dict[str, Any]
+    sampling: dict[str, Any]
+    samples: int
+    data: DataRecord
+    grader: GraderRecord | None
+    versions: dict[str, str]
+    notes: list[str] = []
+    starts: list[Start] = []
+
+
+class StoredRow(Row, frozen=True, kw_only=True, omit_defaults=True):
+    """A line of rows.jsonl. The request's images are these files of the images folder."""
+
+    image_files: tuple[str, ...] = ()
+
+
+class Generated(Struct, kw_only=True, omit_defaults=True, tag_field="kind", tag="generated"):
+    """A line of the journal. It replaces every earlier line about the same sample."""
+
+    row: int  # position in rows.jsonl
+    id: str | int
+    sample: int
+    finish_reason: Ending
+    text: str = ""
+    token_ids: list[int] = []
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    error: str | None = None
+    reduced_max_tokens: int | None = None
+    began_in_reasoning: bool = False  # the prompt opened a reasoning tag that `text` never closes
+    seed: int | None = None
+    replica: int | None = None
+    started: float | None = None  # seconds since 1970
+    ended: float | None = None
+
+
+class Graded(Struct, kw_only=True, omit_defaults=True, tag_field="kind", tag="graded"):
+    """A line of the journal. It replaces the sample's earlier scores."""
+
+    row: int
+    sample: int
+    key: str  # a hash of the grader and of what the row told it
+    score: Score
+    error: str | None = None  # the grader itself failed
+
+
+class Result(Struct, kw_only=True, omit_defaults=True):
+    """A line of results.jsonl. It has no times and no replica, so equal runs give equal files."""
+
+    id: str | int
+    sample: int
+    text: str
+    token_ids: list[int]
+    finish_reason: Ending
+    prompt_tokens: int | None
+    completion_tokens: int | None
+    label: str | tuple[str, ...] | None
+    answer: str | None
+    score: float | None
+    error: str | None
+    reason: str = ""
+    unparsed: bool = False
+    details: dict[str, Any] = {}
+    reduced_max_tokens: int | None = None
+
+
+class Estimate(Struct, frozen=True, kw_only=True):
+    """A mean over rows. One row gives no standard error."""
+
+    score: float
+    stderr: float | None
+    interval: tuple[float, float] | None  # 95%
+    rows: int
+
+
+class Summary(Struct, kw_only=True):
+    """summary.json. Counts are of samples."""
+
+    model: str | None
+    task: str
+    grader: str | None
+    grader_inferred: bool = False
+    score: float | None = None
+    stderr: float | None = None
+    interval: tuple[float, float] | None = None
+    score_if_missing_are_zero: float | None = None
+    rows: int = 0
+    samples: int = 0
+    scored: int = 0
+    correct: int | None = None  # None unless every score is 0 or 1
+    cut: int = 0
+    unparsed: int = 0
+    failed: int = 0
+    unscored: int = 0
+    grader_errors: int = 0  # among the unscored
+    reduced_budget: int = 0
+    pass_at: dict[int, Estimate] = {}
+    majority: Estimate | None = None
+    by: dict[str, dict[str, Estimate]] = {}
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    # Of the latest command alone:
+    generated: int = 0
+    reused: int = 0
+    tokens_per_second: float | None = None
+    problems: list[str] = []  # the first few samples that failed or got no score, and why
+    notes: list[str] = []

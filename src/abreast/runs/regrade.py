@@ -1,0 +1,61 @@
+"""Grading a run again, from its folder alone."""
+
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from abreast.data.columns import ABSENT, cell_at
+from abreast.errors import UsageError
+from abreast.graders import GraderSpec, load_grader
+from abreast.graders.registry import LabelKinds
+from abreast.runs.folder import Run
+from abreast.runs.job import Job, finish, library_versions
+from abreast.runs.journal import Journal
+from abreast.runs.plan import checked_grader, grader_record
+
+
+async def regrade(
+    folder: Path, spec: GraderSpec | None, settings: Mapping[str, Any], show: bool
+) -> Run:
+    """By default the grader is the one that the run last used, or else fits its labels."""
+    given = {name: value for name, value in settings.items() if value}
+    by = given.pop("by", None)
+    for name in given:
+        raise UsageError(f"a run is graded whole and in place, so {name} cannot be given with it")
+    async with AsyncExitStack() as stack:
+        journal = Journal(folder)
+        stack.callback(journal.close)
+        run = Run(folder)
+        record = run.record
+        by = [by] if isinstance(by, str) else list(by or record.task["by"])
+        last = record.grader
+        named = spec or (last.name if last and not last.inferred else record.task["grader"])
+        grader = checked_grader(load_grader(named) if named else None, _scan(run, by), str(folder))
+        if grader is not spec:
+            stack.push_async_callback(grader.aclose)
+        journal.load(record.data.rows, record.samples)
+        job = Job(folder, journal, grader)
+        job.set_record(
+            replace(
+                record,
+                task=record.task | {"by": by},
+                grader=grader_record(grader, inferred=not named),
+                versions=library_versions(),
+            )
+        )
+        await finish([job], None, 0, show)
+    return Run(folder)
+
+
+def _scan(run: Run, by: list[str]) -> LabelKinds:
+    labels, unfound = LabelKinds(), set(by)
+    for row in islice(run.stored_rows(), run.record.data.rows):
+        labels.add(row)
+        unfound = {name for name in unfound if cell_at(row.columns, name) is ABSENT}
+    for name in unfound:
+        raise UsageError(f"{run.path} has no column {name!r}; it has {', '.join(row.columns)}")
+    return labels
