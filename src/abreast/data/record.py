@@ -19,6 +19,7 @@ from abreast.model import Message
 from abreast.row import LETTERS, Response, turn_text
 
 _CONVERSATIONS = ("messages", "conversations", "conversation")
+_LABELS = ("label", "ground_truth", "gold", "target", "reference")
 _SERIES = {  # a role that is spread over columns: how their names begin, and how they count
     "choices": (("", "option_", "choice_", "option", "choice"), LETTERS.lower()),
     "images": (("image_", "image"), "123456789"),
@@ -34,14 +35,14 @@ class Record:
         if not isinstance(record, Mapping):
             raise UsageError(f"a row must be an object with named fields, not {record!r:.60}")
         self._cells = {str(key): cell for key, cell in record.items()}
-        self._task, self._folder = task, folder
+        self._task, self._folder, self._named = task, folder, task.columns
         self.used: dict[str, list[str]] = {}
         self._choices = self._read_choices()
         self.choices = tuple(map(cells.as_text, self._choices))
         self.last_reply: str | None = None  # the assistant's turn that ended the conversation
 
     def cell(self, role: str) -> Any:
-        name = find_column(self._cells, role, self._task.columns)
+        name = find_column(self._cells, role, self._named)
         if name is None:
             return None
         self.used[role] = [name]
@@ -70,6 +71,7 @@ class Record:
         return cells.choice_letter(cell, self._choices)
 
     def responses(self) -> tuple[Response | None, ...]:
+        self._tell_label_from_answer()
         cell = self.cell("response")
         if "response" not in self.used and self.last_reply is None:
             raise UsageError(
@@ -88,7 +90,7 @@ class Record:
 
     def conversation(self, needs_prompt: bool = True) -> tuple[list[Message], list[bytes]]:
         """The turns to send, through the task's template, and their images in order."""
-        turns = self._turns()
+        turns = self._turns(needs_prompt)
         continues = self._task.chat_template_kwargs.get("continue_final_message")
         if turns[-1]["role"] == "assistant" and not continues:
             self.last_reply = turn_text(turns.pop())
@@ -99,7 +101,7 @@ class Record:
         sources = [source for cell in self._spread("images") for source in cells.as_list(cell)]
         if needs_prompt and not sources and len(turns) == 1 and is_blank(asked["content"]):
             raise self._no_prompt()
-        if sources or (needs_prompt and self._task.columns.get("images") != ""):
+        if sources or (needs_prompt and self._named.get("images") != ""):
             turns = [turn | {"content": prompts.split_markers(turn["content"])} for turn in turns]
         sources = prompts.place_images(turns, sources)
         return turns, [cells.read_image(source, self._folder) for source in sources]
@@ -118,10 +120,22 @@ class Record:
         in_body = self.used.get("prompt", [""])[0].startswith("body.")
         return cell_at(self._cells, "body") if in_body else None
 
+    def _tell_label_from_answer(self) -> None:
+        """Beside a response, `answer` may be the model's and not the right one."""
+        other = next((name for name in _LABELS if not self.lacks(name)), None)
+        if other is None or self.lacks("answer") or "answer" in self._named:
+            return
+        if not self.lacks("token_ids") and not self.lacks("finish_reason"):  # our results.jsonl
+            self._named = self._named | {"answer": other}
+        elif cell_at(self._cells, "answer") != cell_at(self._cells, other):
+            raise UsageError(
+                f"both 'answer' and {other!r} could be the label. Choose with --column answer=NAME"
+            )
+
     def _spread(self, role: str) -> list[Any]:
         """A role's cell or, when it has no column of its own, its series of columns."""
         cell = self.cell(role)
-        if role in self.used or role in self._task.columns:
+        if role in self.used or role in self._named:
             return [cell]
         if names := column_series(self._cells, *_SERIES[role]):
             self.used[role] = names
@@ -140,18 +154,21 @@ class Record:
         return found
 
     def _is_series(self, role: str) -> bool:
-        return role in self.used and not find_column(self._cells, role, self._task.columns)
+        return role in self.used and not find_column(self._cells, role, self._named)
 
     def _picks_a_letter(self) -> bool:
         label = cells.as_text(self.cell("answer")).strip().upper()
         return len(label) <= 1 and label in LETTERS
 
-    def _turns(self) -> list[Message]:
+    def _turns(self, needs_prompt: bool) -> list[Message]:
         fields = prompts.template_fields(self._task.prompt_template or "{prompt}")
-        if "prompt" not in fields and "prompt" not in self._task.columns:
+        if "prompt" not in fields and "prompt" not in self._named:
             return [{"role": "user", "content": ""}]  # the template builds it from other columns
         cell = self.cell("prompt")
         name = self.used.get("prompt", [""])[0]
+        if not needs_prompt and name == find_column(self._cells, "response", self._named):
+            self.used.pop("prompt", None)  # a column named `text` is the response here
+            cell = None
         if isinstance(cell, str) and fold_name(name) in _CONVERSATIONS:
             cell = cells.as_list(cell)
         if isinstance(cell, list | tuple) and cell:

@@ -11,7 +11,13 @@ from abreast.row import Response, Row
 
 _RULES = 1  # raise it when a verdict can change, so that runs are graded again
 _INTEGER = re.compile(r"(-?)(?:\\?\$)?(\d{1,3}(?:,\d{3}){1,9}|\d{1,30})(?:\.0*)?", re.ASCII)
-_WORD = re.compile(r"(?<![\\a-zA-Z])(?!sqrt|sin|cos|tan|log)[a-zA-Z]{3,}")
+_WORD = re.compile(
+    r"(?<![\\a-z])(?:(?!(?:sqrt|sin|cos|tan|log)\b)[a-z]{3,}|(?:as|at|be|i[nst]|no|of|so|to|we)\b)"
+    r"|[\u0400-\u04ff\u3000-\ud7ff]",  # Cyrillic and East Asian scripts
+    re.IGNORECASE,
+)
+_MATH_OR_PRICE = re.compile(r"(\$\$[^$]*\$\$|\$ [^$\n]* \$|\$[^$\n]*[^$\s]\$(?!\d))|\\?\$(?=\d)")
+_SENTENCE_END = re.compile(r"[.!?]\s|。")
 _LATEX_WORDS = re.compile(r"\\(?:text\w*|math\w+|mbox|begin|end|operatorname) ?\{[^{}]*\}")
 
 
@@ -70,11 +76,22 @@ def _candidates(response: Response) -> list[tuple[str, bool]]:
     text = final_text(response)
     if has_box(text) and (box := last_box(text)) != "":
         return [(box, True)] if box else []
-    places = statements(text)[:3]
+    found = []
+    for statement in statements(text)[:3]:
+        sentence = _bare(_SENTENCE_END.split(statement, maxsplit=1)[0])
+        # After the word "answer", math-verify reads the first number and not the last.
+        found.append((sentence, True) if is_formula(sentence) else (f"answer: {sentence}", False))
     if not response.cut:  # the last number of unfinished work is no answer
-        places.append(text)
-    bare = filter(None, map(undecorated, places))
-    return [(place, is_formula(place) and bool(re.search(r"\w", place))) for place in bare]
+        # Statements have had their turn, so they must not draw math-verify to a nearby number.
+        whole = _bare(re.sub("(?i)answer", "result", text) if found else text)
+        found.append((whole, is_formula(whole)))
+    return [(place, formula) for place, formula in found if re.search(r"\w", place)]
+
+
+def _bare(text: str) -> str:
+    """Without bold, and without the dollar signs of prices, which would pair up as math."""
+    text = re.sub(r"(?<![\w)])\*\*|\*\*(?![\w(])", "", text)
+    return undecorated(_MATH_OR_PRICE.sub(lambda match: match[1] or "", text))
 
 
 def _compare_integers(labels: list[str], answer: str) -> Score | None:

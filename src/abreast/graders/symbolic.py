@@ -33,8 +33,10 @@ def compare(labels: list[str], text: str, formula: bool) -> tuple[bool, str, str
         if any(_CLOCK.fullmatch(_squeezed(label)) for label in labels):
             times = [match[0] for match in _CLOCK.finditer(_squeezed(text, space="|"))]
             text, formula = (times[-1], True) if times else (text, False)
-        elif _squeezed(text) in map(_squeezed, labels):
-            return True, text, _squeezed(text)
+        elif (words := _squeezed(text.removeprefix("answer: ")).lower()) in (
+            _squeezed(label).lower() for label in labels
+        ):
+            return True, text.removeprefix("answer: "), words
     parsed = _parse_formula(text) if formula else _parse(text)
     if not parsed and not formula:
         return None
@@ -51,6 +53,8 @@ def _equal(label: str, answer: str, parsed: list[Any]) -> bool:
     squeezed = _squeezed(label), _squeezed(answer)
     if squeezed[0] == squeezed[1]:
         return True
+    if all(text.isalpha() and len(text) > 3 for text in squeezed):  # words, and not products
+        return squeezed[0].lower() == squeezed[1].lower()
     wanted, given = map(_CLOCK.fullmatch, squeezed)
     if wanted and given:  # math-verify would divide the hours by the minutes
         halves = {wanted[3], given[3]} - {None}

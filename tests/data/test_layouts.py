@@ -1,0 +1,180 @@
+import base64
+import io
+import json
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+from PIL import Image
+
+from abreast import UsageError
+from abreast.images import open_image
+from tests.data.reading import png, read
+
+RED, BLUE = png("red"), png("blue")
+RED_URL = "data:image/png;base64," + base64.b64encode(RED).decode()
+IMAGE = {"type": "image"}
+
+
+def user(content):
+    return {"role": "user", "content": content}
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+def one(record, **settings):
+    (row,) = read([record], **settings)
+    return row
+
+
+def test_a_prompt_is_sent_as_written():
+    rows = read([" {a} \\n ", {"prompt": "b", "id": 5.0, "answer": 0}])
+    assert [(row.id, row.label) for row in rows] == [(0, None), (5, "0")]
+    assert rows[0].request.messages == [user(" {a} \\n ")]
+    assert rows[0].request.images == ()
+
+
+def test_gsm8k_labels():
+    assert one({"question": "q", "answer": "3 * 4 = 12\n#### 1,200"}).label == "1,200"
+
+
+def test_verl(tmp_path):
+    record = {
+        "data_source": "geo",
+        "prompt": [user("<image>Find x.")],
+        "images": [{"bytes": RED, "path": None}],
+        "reward_model": {"style": "rule", "ground_truth": "3"},
+        "extra_info": {"split": "test", "index": 0},
+    }
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist([record]), tmp_path / "a.parquet")
+    (row,) = read(tmp_path / "a.parquet", by="extra_info.split")
+    assert row.request.messages == [user([IMAGE, text("Find x.")])]
+    assert (row.request.images, row.label) == ((RED,), "3")
+
+
+def test_sharegpt():
+    said = [("system", "Be brief."), ("human", "<image>\nWhat?"), ("gpt", "Red")]
+    row = one({"conversations": [{"from": a, "value": b} for a, b in said], "image": RED_URL})
+    system = {"role": "system", "content": "Be brief."}
+    assert row.request.messages == [system, user([IMAGE, text("\nWhat?")])]
+    assert row.label == "Red"
+
+
+def test_openai_batch():
+    content = [text("What?"), {"type": "image_url", "image_url": {"url": RED_URL}}]
+    body = {"model": "m", "messages": [user(content)], "max_completion_tokens": 9, "top_p": 0.5}
+    record = {"custom_id": "r-1", "method": "POST", "url": "/v1/chat/completions", "body": body}
+    row = one(record, top_p=0.9)
+    assert (row.id, row.request.images) == ("r-1", (RED,))
+    assert row.request.messages == [user([text("What?"), IMAGE])]
+    assert (row.request.sampling.max_tokens, row.request.sampling.top_p) == (9, 0.9)
+    assert one({"body": {"prompt": "Once"}}).request.prompt == "Once"
+    with pytest.raises(UsageError, match="'zz_extra' is not supported"):
+        one({"body": body | {"zz_extra": 3}})
+
+
+def test_every_way_to_give_an_image(tmp_path):
+    (tmp_path / "pics").mkdir()
+    (tmp_path / "pics/a b.png").write_bytes(RED)
+    absolute = tmp_path / "pics/a b.png"
+    ways = ["pics/a b.png", "pics\\a b.png", str(absolute), absolute.as_uri(), RED_URL]
+    ways += [RED_URL.partition(",")[2], {"path": "pics/a b.png"}]
+    (tmp_path / "a.jsonl").write_text(json.dumps({"prompt": "q", "images": ways}))
+    (row,) = read(tmp_path / "a.jsonl")
+    assert row.request.images == (RED,) * 7
+    assert row.request.messages == [user([*[IMAGE] * 7, text("q")])]
+    assert "images" not in row.columns
+
+
+def test_images_go_to_their_markers_in_order():
+    row = one({"prompt": "Compare <image> with <image>", "image_1": RED, "image_2": BLUE})
+    assert row.request.messages == [user([text("Compare "), IMAGE, text(" with "), IMAGE])]
+    assert row.request.images == (RED, BLUE)
+
+
+@pytest.mark.parametrize("count", [0, 1, 3])
+def test_markers_and_images_must_agree(count):
+    with pytest.raises(UsageError, match=rf"row 1 \(id 'x'\): 2 <image> .* but {count} image"):
+        one({"id": "x", "prompt": "Compare <image> with <image>", "images": [RED] * count})
+
+
+def test_a_marker_can_be_text():
+    assert one({"prompt": "<image>?"}, columns={"images": ""}).request.messages == [
+        user("<image>?")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("image", "message"),
+    [("gone.png", "cannot read the image 'gone.png'"), ("http://127.0.0.1/a", "not downloaded")],
+)
+def test_an_image_that_is_not_at_hand(image, message):
+    with pytest.raises(UsageError, match=message):
+        one({"prompt": "q", "image": image})
+
+
+def test_a_dataset_and_pillow_images_keep_their_orientation():
+    import datasets
+
+    exif, file = Image.Exif(), io.BytesIO()
+    exif[274] = 8
+    Image.new("RGB", (60, 20)).save(file, "JPEG", exif=exif)
+    features = {
+        "problem": datasets.Value("string"),
+        "images": [datasets.Image()],
+        "label": datasets.ClassLabel(names=["cat", "dog"]),
+    }
+    columns = {"problem": ["q"], "images": [[{"bytes": file.getvalue()}]], "label": [1]}
+    (row,) = read(datasets.Dataset.from_dict(columns, datasets.Features(features)))
+    assert (row.request.images, row.label) == ((file.getvalue(),), "dog")
+    (sent,) = one({"prompt": "q", "image": Image.open(file)}).request.images
+    assert open_image(sent).size == (20, 60)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"choices": ["7", "1"], "answer": 1},
+        {"choices": ["7", "1"], "answer": "b"},
+        {"choices": [7, 1], "answer": "1"},
+        {"options": "['7', '1']", "answer": "B"},
+        {"choices": {"text": ["7", "1"], "label": ["A", "B"]}, "answerKey": "B"},
+        {"option_a": "7", "option_b": "1", "option_c": "", "answer": "B"},
+    ],
+)
+def test_choices(fields):
+    row = one({"question": "q"} | fields)
+    assert (row.prompt, row.label) == ("q\nA. 7\nB. 1", "B")
+
+
+def test_choices_are_shown_once_and_operands_are_not_choices():
+    assert one({"prompt": "q (A) x (B) y", "choices": ["x", "y"]}).prompt == "q (A) x (B) y"
+    assert one({"prompt": "2+3?", "a": 2, "b": 3, "answer": 5}).prompt == "2+3?"
+    with pytest.raises(UsageError, match="not one of the letters A to B"):
+        one({"prompt": "q", "choices": ["x", "y"], "answer": "2"})
+
+
+def test_a_template_fills_columns_and_leaves_latex_alone():
+    template = r"{context}{{ Question }} Use \boxed{answer}, x^{n} or \frac{a}{b}. {}"
+    row = one({"context": "{answer} ", "question": "q", "answer": "5"}, prompt_template=template)
+    assert row.prompt == r"{answer} q Use \boxed{answer}, x^{n} or \frac{a}{b}. {}"
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"prompt_template": "{promt}"}, "has {promt}, but its columns are 'prompt'"),
+        ({"prompt_template": "Hello"}, "has no {prompt}"),
+        ({"columns": {"answer": "gold"}}, "no column 'gold'"),
+        ({"columns": {"question": "x"}}, "unknown column role"),
+        ({"by": ["topic"]}, "no column 'topic'"),
+        ({"temprature": 1}, "did you mean 'temperature'"),
+        ({"top_p": 2}, "top_p must be between"),
+        ({"samples": 0}, "at least 1"),
+    ],
+)
+def test_bad_settings(settings, message):
+    with pytest.raises(UsageError, match=message):
+        one({"prompt": "q"}, **settings)

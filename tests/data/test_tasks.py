@@ -1,0 +1,117 @@
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+from abreast import UsageError
+from abreast.data import builtin_tasks, resolve_task
+from tests.data.reading import png, read
+
+# A row that we wrote in each data set's layout, its label, and its hub's folder and split.
+LAYOUTS = {
+    "gsm8k": ({"question": "Why?", "answer": "As 1+1=2\n#### 2"}, "2", "main", "test"),
+    "math500": (
+        {
+            "problem": "Why?",
+            "solution": r"So \boxed{\pi}",
+            "answer": r"\pi",
+            "subject": "Algebra",
+            "level": 2,
+            "unique_id": "test/algebra/1.json",
+        },
+        r"\pi",
+        "default",
+        "test",
+    ),
+    "aime24": ({"id": 60, "problem": "Why?", "answer": "025"}, "025", "default", "train"),
+    "geo3k": (
+        {"images": [{"bytes": png(), "path": None}], "problem": "<image>Why?", "answer": "3"},
+        "3",
+        "default",
+        "test",
+    ),
+    "mmlu-pro": (
+        {
+            "question_id": 70,
+            "question": "Why?",
+            "options": ["x", "N/A"],
+            "answer": "B",
+            "answer_index": 1,
+            "category": "law",
+        },
+        "B",
+        "default",
+        "test",
+    ),
+}
+
+
+def test_the_builtin_tasks():
+    assert {task.name for task in builtin_tasks()} == set(LAYOUTS)
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_a_task_reads_a_file_and_a_copy_of_its_hub_repository(tmp_path, monkeypatch, name):
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    record, label, subset, split = LAYOUTS[name]
+    file = tmp_path / "copy" / subset / f"{split}-00000-of-00001.parquet"
+    file.parent.mkdir(parents=True)
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist([record]), file)
+    (tmp_path / "copy/README.md").write_text(
+        f"---\nconfigs:\n- config_name: {subset}\n  data_files:\n"
+        f"  - split: {split}\n    path: {subset}/{split}-*\n---\n"
+    )
+    (row,) = read(f"{name}={file}")
+    assert read(f"{name}={tmp_path / 'copy'}") == [row]
+    assert row.label == label
+    assert row.prompt.startswith("Why?\n\n")
+    assert row.prompt.count("B. N/A" if name == "mmlu-pro" else r"\boxed{}") == 1
+
+
+def test_a_hub_name_goes_to_the_hub_loader(monkeypatch):
+    def unreachable(*arguments, split):
+        raise ConnectionError(f"no route to {arguments} {split}")
+
+    monkeypatch.setattr("datasets.load_dataset", unreachable)
+    with pytest.raises(UsageError, match=r"(?s)\('openai/gsm8k', 'main'\) test.*TASK=PATH"):
+        read("gsm8k")
+
+
+TASK = """\
+source: rows.csv
+columns: {prompt: Frage, answer: Antwort}
+prompt_template: "Q: {prompt}"
+system: Be brief.
+examples:
+  - {Frage: 1+1, response: It is 2.}
+  - {Frage: 1+2, Antwort: 3}
+sampling: {temperature: 0.5, max_tokens: 9, stop: "Q:"}
+"""
+
+
+def test_a_users_task(tmp_path):
+    (tmp_path / "rows.csv").write_text("Meine Fragen\nFrage;Antwort\n2+2;4\n")
+    (tmp_path / "mine.yaml").write_text(TASK)
+    (row,) = read(tmp_path / "mine.yaml", max_tokens=5)
+    said = ["Be brief.", "Q: 1+1", "It is 2.", "Q: 1+2", "3", "Q: 2+2"]
+    assert [turn["content"] for turn in row.request.messages] == said
+    sampling = row.request.sampling
+    assert (sampling.temperature, sampling.max_tokens, sampling.stop) == (0.5, 5, ("Q:",))
+    (raw,) = read(tmp_path / "mine.yaml", chat_template=False)
+    assert raw.request.prompt == "Be brief.\n\nQ: 1+1\nIt is 2.\n\nQ: 1+2\n3\n\nQ: 2+2"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("source: a.csv\ngrder: math", "did you mean 'grader'"),
+        ("source: a.csv\nsampling: {top_q: 1}", "unknown sampling setting 'top_q'"),
+        ("source: a.csv\nsystem: [1]", r"\$.system"),
+        ("source: a.csv\n\tgrader: math", "line 2: not valid YAML"),
+        ("grader: math", "no `source`"),
+        ("", "holds keys and values"),
+    ],
+)
+def test_a_bad_task_file(tmp_path, content, message):
+    (tmp_path / "mine.yaml").write_text(content)
+    with pytest.raises(UsageError, match=f"mine.yaml.*{message}"):
+        resolve_task(tmp_path / "mine.yaml", {})

@@ -1,0 +1,93 @@
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+import abreast
+from abreast import Chunk, ReplicaError
+from tests.data.reading import png
+from tests.fakes.model import FakeModel, prompt_text
+
+CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "chrome"])), None)
+MARKUP = "</script><!--<script><img src=x onerror=document.title=1><b>{{ 7*7 }}</b>&amp;\u2028"
+
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a run's report, which must raise no error and fetch nothing."""
+    page, faults = browser.new_page(), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("request", lambda r: r.is_navigation_request() or faults.append(r.url))
+
+    def visit(run):
+        page.goto((run.path / "report.html").resolve().as_uri())
+        return page
+
+    yield visit
+    page.close()
+    assert not faults
+
+
+class TwoReplicas(FakeModel):
+    async def stream(self, request):
+        yield Chunk(replica=len(prompt_text(request)) % 2)
+        if prompt_text(request) == "broken":
+            raise ReplicaError("the replica died")
+        async for chunk in super().stream(request):
+            yield chunk
+
+
+def test_summary_plots_filters_search_and_images(visit):
+    prompts = ["yes", "no", "far too long a reply", "broken"]
+    rows = [{"id": prompt[:3], "prompt": prompt, "answer": "yes"} for prompt in prompts]
+    rows[0]["image"] = png(size=(30, 20))
+    page = visit(abreast.evaluate(TwoReplicas(token_seconds=0.005), rows, max_tokens=8))
+    assert "33.3%" in page.inner_text("#summary")
+    assert "max_tokens8" in page.text_content("#settings")
+    assert page.locator("#lengths rect.cut").count() == 2  # a bar, and its key
+    assert "replica 1" in page.text_content("#activity")
+    assert (
+        page.locator("article img").evaluate("async i => (await i.decode(), i.naturalWidth)") == 30
+    )
+    listed = page.locator("article header b").all_inner_texts
+    for kind, ids in [
+        ("right", ["yes"]),
+        ("wrong", ["no", "far"]),
+        ("cut", ["far"]),
+        ("failed", ["bro"]),
+    ]:
+        page.click(f"button.{kind}")
+        assert listed() == ids
+    assert "the replica died" in page.inner_text("article")
+    page.click("button.all")
+    page.fill("#search", "TOO LONG")
+    assert listed() == ["far"]
+
+
+def test_text_stays_text(visit):
+    rows = [{"id": MARKUP, "prompt": MARKUP, "answer": MARKUP, MARKUP: MARKUP}]
+    model = FakeModel(name=MARKUP, notes=(MARKUP,))
+    page = visit(abreast.evaluate(model, rows, grader="exact", system=MARKUP, by=[MARKUP]))
+    for place in (".reply", ".prompt", "article header b", ".remark", ".breakdown th"):
+        assert page.text_content(place) == MARKUP
+    assert page.text_content("h1") == f"{MARKUP} on rows"
+    assert (page.locator("img").count(), page.locator("b").count()) == (0, 1)
+
+
+def test_ten_thousand_samples_are_shown_a_page_at_a_time(visit):
+    rows = [{"id": f"r{n}", "response": f"word{n}.", "answer": "word5"} for n in range(10_000)]
+    page = visit(abreast.grade(rows, grader="exact"))
+    assert page.locator("*").count() < 2000
+    page.click("#next")
+    assert page.inner_text("#shown").startswith("51")
+    page.fill("#search", "word9999")
+    assert page.locator("article header b").all_inner_texts() == ["r9999"]

@@ -1,0 +1,257 @@
+import asyncio
+import json
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import abreast
+from abreast import AbreastError, ReplicaError, Score, UsageError, evaluate
+from abreast.fleet.settings import FleetSettings
+from abreast.runs import identity
+from tests.data.reading import png
+from tests.fakes.model import FakeModel, prompt_text
+
+ROOT = Path(__file__).parents[2]
+ROWS = [{"prompt": f"row {n}", "answer": f"row {n}"} for n in range(6)]
+
+
+def seeded(request):
+    return f"{prompt_text(request)} {request.sampling.seed}"
+
+
+def fleet_like(model="weights", **settings):
+    fake = FakeModel()
+    fake.settings = FleetSettings(model=model, **settings)
+    return fake
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+@pytest.fixture(autouse=True)
+def weights(in_scratch_folder):
+    Path("weights").mkdir()
+    Path("weights/model.safetensors").write_bytes(bytes(1000))
+
+
+def test_a_finished_run_does_not_start_its_model():
+    first = evaluate(fleet_like(), ROWS)
+    results = (first.path / "results.jsonl").read_bytes()
+    unstartable = fleet_like(replicas=4, concurrency=2, engine_args={"slots": 3})
+    unstartable.info = None
+    again = evaluate(unstartable, ROWS)
+    assert (again.path, again.summary.reused, again.summary.tokens_per_second) == (
+        first.path,
+        6,
+        None,
+    )
+    assert (again.path / "results.jsonl").read_bytes() == results
+
+
+@pytest.mark.parametrize("out", [None, "out"])
+def test_a_higher_limit_or_more_samples_reuse_what_is_there(out):
+    model = FakeModel(seeded)
+    for limit, samples, asked in [(2, 1, 2), (4, 1, 4), (4, 3, 12), (1, 1, 12), (None, 3, 18)]:
+        run = evaluate(model, ROWS, out=out, limit=limit, samples=samples, temperature=1)
+        assert (len(model.requests), run.summary.samples) == (asked, (limit or 6) * samples)
+    fresh = evaluate(FakeModel(seeded), ROWS, out="fresh", samples=3, temperature=1)
+    assert list(run.results()) == list(fresh.results())
+    assert len({result.text for result in run.results()}) == 18
+
+
+def test_rows_past_a_lowered_limit_are_still_guarded():
+    evaluate(FakeModel(), ROWS, out="out")
+    evaluate(FakeModel(), ROWS, out="out", limit=2)
+    with pytest.raises(UsageError, match="the prompt of row 5"):
+        evaluate(FakeModel(), [*ROWS[:5], {"prompt": "new", "answer": "x"}], out="out")
+
+
+def test_failed_samples_are_tried_again_and_finished_ones_kept():
+    letters = iter(["w", "x", None, None, "y", "z"])
+
+    def reply(request):
+        if letter := next(letters):
+            return letter
+        raise ReplicaError("down")
+
+    model = FakeModel(reply)
+    assert evaluate(model, ["q"], samples=4, grader=False).summary.failed == 2
+    run = evaluate(model, ["q"], samples=4, grader=False)
+    assert [result.text for result in run.results()] == list("wxyz")
+
+
+def edit_weights():
+    Path("weights/model.safetensors").write_bytes(bytes(500) + b"\1" + bytes(499))
+
+
+CHANGES = {
+    "temperature was 0.0, now 0.9": lambda: {"temperature": 0.9},
+    "stop was": lambda: {"stop": ["."]},
+    "seed was": lambda: {"seed": 1},
+    "system was": lambda: {"system": "Be brief."},
+    "prompt_template was": lambda: {"prompt_template": "Q: {prompt}"},
+    "examples was": lambda: {"examples": ROWS[:1]},
+    "processor_kwargs was": lambda: {"processor_kwargs": {"size": 2}},
+    "dtype was": lambda: {"model": fleet_like(dtype="float32")},
+    "lora was": lambda: {"model": fleet_like(lora="weights")},
+    "weights was": edit_weights,
+    "weights was ": lambda: Path("weights/chat_template.jinja").write_text("{{ x }}") and None,
+    "the images of row 1": lambda: Path("a.png").write_bytes(png("blue")) and None,
+    "the prompt of row 0": lambda: {"data": [{"prompt": "other"}]},
+    "row 0 gave its place to row 'x'": lambda: {"data": [{"id": "x", "prompt": "q"}]},
+    "the data now ends after 1 rows": lambda: {"data": ["q"]},
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_whatever_changes_answers_is_noticed(change):
+    Path("a.png").write_bytes(png("red"))
+    options = {"model": fleet_like(), "data": ["q", {"prompt": "r", "image": "a.png"}]}
+    first = evaluate(**options, grader=False)
+    evaluate(**options, grader=False, out="out")
+    before = contents("out") | contents(first.path)
+    options |= CHANGES[change]() or {}
+    with pytest.raises(UsageError, match=change):
+        evaluate(**options, grader=False, out="out")
+    second = evaluate(**options, grader=False)
+    assert second.summary.reused == 0
+    assert contents("out") | contents(first.path) == before
+    assert evaluate(**options, grader=False).path == second.path != first.path
+
+
+def test_weights_are_known_by_content(monkeypatch):
+    monkeypatch.setattr(identity, "_PIECE", 100)  # so that the file counts as large
+    evaluate(fleet_like(), ROWS, out="out")
+    shutil.copytree("weights", "moved")
+    assert evaluate(fleet_like("moved"), ROWS, out="out").summary.reused == 6
+    stat = os.stat("weights/model.safetensors")
+    edit_weights()
+    os.utime("weights/model.safetensors", ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    with pytest.raises(UsageError, match="weights was"):
+        evaluate(fleet_like(), ROWS, out="out")
+
+
+def test_another_server_of_the_same_name_starts_afresh():
+    a, b = "http://127.0.0.1:1", "http://127.0.0.1:2"
+    paths = [evaluate(fleet_like(url=urls), ROWS).path for urls in [(a,), (b,), (a, b)]]
+    assert paths[0] == paths[2] != paths[1]
+
+
+def test_another_kind_of_machine_is_noted():
+    evaluate(FakeModel(device="cpu"), ROWS, limit=1)
+    notes = evaluate(FakeModel(device="cuda"), ROWS).summary.notes
+    assert notes == ["Answers differ in device: cpu, then cuda."]
+
+
+def test_scores_are_kept_until_the_grader_or_the_label_changes():
+    class Counting:
+        name, fingerprint, slots, calls = "counting", "1", 4, 0
+
+        async def grade(self, row, response):
+            self.calls += 1
+            return Score(float(response.text == row.label))
+
+        async def aclose(self):
+            raise AssertionError("it is the caller's")
+
+    grader, model = Counting(), FakeModel()
+    assert evaluate(model, ROWS, grader=grader).score == 1
+    relabelled = [*ROWS[:5], ROWS[5] | {"answer": "x"}]
+    assert (evaluate(model, relabelled, grader=grader).summary.correct, grader.calls) == (5, 7)
+    grader.fingerprint = "2"
+    evaluate(model, relabelled, grader=grader)
+    assert (grader.calls, len(model.requests)) == (13, 6)
+
+
+def test_a_journal_torn_anywhere_loses_only_its_torn_line():
+    whole = evaluate(FakeModel(), ROWS[:2], out="out")
+    journal, expected = Path("out/journal.jsonl"), list(whole.results())
+    content = journal.read_bytes()
+    line_ends = [at for at, byte in enumerate(content) if byte == 10]
+    for cut in sorted({0, 1, *(end + step for end in line_ends for step in (-20, 0, 1))}):
+        journal.write_bytes(content[:cut])
+        kept = sum(b'"generated"' in line for line in content[:cut].split(b"\n")[:-1])
+        model = FakeModel()
+        assert list(evaluate(model, ROWS[:2], out="out").results()) == expected
+        assert len(model.requests) == 2 - kept
+        assert all(map(json.loads, journal.read_bytes().splitlines()))
+
+
+def test_a_full_disk_stops_the_run_and_the_same_command_finishes_it():
+    model = FakeModel(lambda request: "x" * 1000, chunk_tokens=1000, slots=1)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (14_000, limits[1]))
+    try:
+        with pytest.raises(AbreastError, match=r"cannot write .*journal.*same command"):
+            evaluate(model, ROWS, grader=False)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    summary = evaluate(model, ROWS, grader=False).summary
+    assert (summary.reused, summary.generated) == (2, 4)
+
+
+KILLED = """
+import abreast
+from tests.fakes.model import FakeModel
+model = FakeModel(slots=2, delay=lambda request: 0.02)
+abreast.evaluate(model, [{"prompt": f"q{n}", "answer": "none"} for n in range(2000)], out="out")
+"""
+
+
+def test_sigkill_loses_no_finished_sample_and_frees_the_lock():
+    journal, rows = (
+        Path("out/journal.jsonl"),
+        [{"prompt": f"q{n}", "answer": "none"} for n in range(2000)],
+    )
+    environment = os.environ | {"PYTHONPATH": f"{ROOT}:{ROOT / 'src'}"}
+    with subprocess.Popen([sys.executable, "-c", KILLED], env=environment) as process:
+        while process.poll() is None and not (journal.exists() and journal.stat().st_size > 2000):
+            time.sleep(0.01)
+        with pytest.raises(UsageError, match="another run is writing"):
+            evaluate(FakeModel(), rows, out="out")
+        process.kill()
+    finished = journal.read_bytes().rpartition(b"\n")[0].count(b'"generated"')
+    partial = abreast.grade("out", grader="exact").summary
+    assert (partial.scored, partial.failed) == (finished, 2000 - finished)
+    model = FakeModel()
+    run = evaluate(model, rows, out="out", grader="exact")
+    assert len(model.requests) == 2000 - finished < 2000
+    assert [result.text for result in run.results()] == [row["prompt"] for row in rows]
+
+
+async def test_cancelling_keeps_what_was_finished():
+    model = FakeModel(delay=lambda request: 0 if prompt_text(request) == "row 0" else 60)
+    running = asyncio.create_task(abreast.aevaluate(model, ROWS, out="out"))
+    while not (model.tokens and model.running == 5):
+        await asyncio.sleep(0.01)
+    running.cancel()
+    await asyncio.wait([running])
+    assert model.running == 0
+    assert (await abreast.aevaluate(FakeModel(), ROWS, out="out")).summary.reused == 1
+
+
+def test_files_that_are_not_a_runs_are_left_alone():
+    Path("results.jsonl").write_text("mine")
+    with pytest.raises(UsageError, match="is not a run"):
+        evaluate(FakeModel(), ROWS, out=".")
+    Path("run.json").write_text('{"format": 2}')
+    with pytest.raises(UsageError, match="format 2; upgrade abreast"):
+        evaluate(FakeModel(), ROWS, out=".")
+    assert Path("results.jsonl").read_text() == "mine"
+
+
+def test_a_folder_of_format_1_is_read_and_resumed():
+    shutil.copytree(Path(__file__).with_name("format-1"), "out")
+    model, rows = (
+        FakeModel(),
+        [{"prompt": "<image>3", "image": next(Path("out/images").iterdir()), "answer": 3}],
+    )
+    assert abreast.Run("out").score == abreast.grade("out").score == 1
+    assert evaluate(model, rows, out="out", samples=2).summary.reused == 1
