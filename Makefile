@@ -9,7 +9,7 @@ BIN := .venv/bin
 	touch $@
 
 demo: .venv/installed
-	$(BIN)/abreast eval HuggingFaceTB/SmolLM2-135M-Instruct examples/arithmetic.jsonl --max-tokens 128
+	$(BIN)/abreast eval HuggingFaceTB/SmolLM2-135M-Instruct examples/arithmetic.jsonl --max-tokens 128 --by topic
 
 test: .venv/installed
 	$(BIN)/pytest
