@@ -1,4 +1,5 @@
 import sys
+import threading
 
 import pytest
 
@@ -114,6 +115,14 @@ async def test_a_function_is_loaded_by_name(spec, tmp_path, monkeypatch):
 async def test_a_result_that_is_no_score_is_an_error(result):
     with pytest.raises(AbreastError, match="not a finite number"):
         await load_grader(lambda response: result).grade(row("x"), Response("x"))
+
+
+async def test_a_function_that_hangs_is_given_up(monkeypatch):
+    monkeypatch.setattr("abreast.graders.function._SECONDS", 0.01)
+    release = threading.Event()
+    with pytest.raises(AbreastError, match="did not return within"):
+        await load_grader(lambda: release.wait()).grade(row("x"), Response("x"))
+    release.set()
 
 
 @pytest.mark.parametrize(

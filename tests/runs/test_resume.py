@@ -144,6 +144,11 @@ def test_another_server_of_the_same_name_starts_afresh():
     assert paths[0] == paths[2] != paths[1]
 
 
+def test_a_key_among_the_engines_arguments_is_not_recorded():
+    run = evaluate(fleet_like(engine_args={"api-key": "sesame"}), ROWS)
+    assert not any(b"sesame" in content for content in contents(run.path).values())
+
+
 def test_another_kind_of_machine_is_noted():
     evaluate(FakeModel(device="cpu"), ROWS, limit=1)
     notes = evaluate(FakeModel(device="cuda"), ROWS).summary.notes

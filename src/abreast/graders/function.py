@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -54,10 +55,15 @@ class FunctionGrader:
 
     async def grade(self, row: Row, response: Response) -> Score:
         arguments = {name: _ARGUMENTS[name](row, response) for name in self._wanted}
-        async with asyncio.timeout(_SECONDS):
-            if self._is_async:
-                return _as_score(await self._function(**arguments))
-            return _as_score(await _in_thread(lambda: self._function(**arguments)))
+        call = partial(self._function, **arguments)
+        running = asyncio.ensure_future(call() if self._is_async else _in_thread(call))
+        try:
+            await asyncio.wait([running], timeout=_SECONDS)
+        finally:
+            is_late = running.cancel()
+        if is_late:
+            raise AbreastError(f"it did not return within {_SECONDS} s")
+        return _as_score(running.result())
 
     async def aclose(self) -> None:
         pass

@@ -11,6 +11,10 @@ from abreast.row import Response, Row
 
 _RULES = 1  # raise it when a verdict can change, so that runs are graded again
 _INTEGER = re.compile(r"(-?)(?:\\?\$)?(\d{1,3}(?:,\d{3}){1,9}|\d{1,30})(?:\.0*)?", re.ASCII)
+_DECIMAL_COMMA = re.compile(r"(-?\d+|-?\d{1,3}(?:\.\d{3})+),(\d{1,2}|\d{4,})")
+_THOUSANDS_SPACE = re.compile(r"(?<=\d)\s(?=\d{3}\b)")
+_WIDE_DIGITS = {0xFF10 + digit: str(digit) for digit in range(10)}
+_UNDONE = re.compile(r"[-(\d. ]*[\d)] *(?:[-+*×÷]|\\times|\\cdot|\\div)[-+*×÷/()\d. ]+")  # noqa: RUF001
 _WORD = re.compile(
     r"(?<![\\a-z])(?:(?!(?:sqrt|sin|cos|tan|log)\b)[a-z]{3,}|(?:as|at|be|i[nst]|no|of|so|to|we)\b)"
     r"|[\u0400-\u04ff\u3000-\ud7ff]",  # Cyrillic and East Asian scripts
@@ -41,7 +45,7 @@ class MathGrader:
         try:
             if self._strict:
                 return await self._grade_strictly(labels, last_box(response.text))
-            return await self._grade(labels, response)
+            return await self._grade([x for label in labels for x in _readings(label)], response)
         except LimitError:
             reason = f"comparing took over {self._seconds:g} s or too much memory"
             return Score(None, last_box(response.text), reason)
@@ -55,7 +59,10 @@ class MathGrader:
                 return score
             if verdict := await self._workers.call("compare", labels, answer, formula):
                 is_right, found, canonical = verdict
-                return Score(float(is_right), found, canonical=canonical)
+                # Or a reply that only repeats "what is 3 - 8" would be right.
+                is_working = _UNDONE.fullmatch(found) and not has_box(response.text)
+                if not (is_working and all(map(_INTEGER.fullmatch, labels))):
+                    return Score(float(is_right), found, canonical=canonical)
         return NO_ANSWER
 
     async def _grade_strictly(self, labels: list[str], box: str | None) -> Score:
@@ -69,6 +76,13 @@ def is_formula(text: str) -> bool:
     """Whether text is mathematics alone, with no sentence around it."""
     text = _LATEX_WORDS.sub("", text)
     return not _WORD.search(text) and not re.search(r"(?<!\\)\$.*\$|\\[(\[]|\n", text)
+
+
+def _readings(label: str) -> list[str]:
+    """A spreadsheet writes numbers in its own locale. "12,5" may be a decimal or a list."""
+    label = _THOUSANDS_SPACE.sub("", label.translate(_WIDE_DIGITS))
+    decimal = _DECIMAL_COMMA.fullmatch(label)
+    return [label, decimal[1].replace(".", "") + "." + decimal[2]] if decimal else [label]
 
 
 def _candidates(response: Response) -> list[tuple[str, bool]]:

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +15,7 @@ from abreast.errors import UsageError
 from abreast.model import Model
 from abreast.runs.folder import digest
 
-_SETTINGS = ("engine", "dtype", "max_context", "deterministic")
+_SETTINGS = ("engine", "engine_command", "dtype", "max_context", "deterministic")
 # Engine arguments that trade speed and memory. Any other is taken to change answers.
 _ONLY_SPEED = {
     "threads", "memory_fraction", "slots", "step_tokens", "cache_tokens", "prefix_cache", "graphs",
@@ -33,15 +34,19 @@ _MODEL_FILES = (
     ".py",
 )
 _TRAINER_FILES = ("optimizer", "scheduler", "rng_state", "trainer_state", "training_args")
+_SECRET = re.compile(r"(api|hf)[-_](key|token)$")
 _PIECE = 256 << 20
 
 
 def fleet_settings(model: Model) -> dict[str, Any]:
-    """A Fleet's settings. Other Models may have none."""
+    """A Fleet's settings, fit to be recorded. Other Models may have none."""
     settings = getattr(model, "settings", None)
     if not isinstance(settings, msgspec.Struct):
         return {}
-    return dict(msgspec.json.decode(msgspec.json.encode(settings, enc_hook=str)))
+    plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(settings, enc_hook=str))
+    for name in filter(_SECRET.search, plain.get("engine_args", ())):
+        plain["engine_args"][name] = "(hidden)"
+    return plain
 
 
 async def identify(model: Model) -> dict[str, Any]:

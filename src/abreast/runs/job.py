@@ -166,6 +166,8 @@ def _record(
     starts = [*(old.starts if old else ()), *([start] if start else ())]
     notes = [*plan.rows.notes, *(note for start in starts for note in start.info.notes)]
     notes += _differences(starts)
+    if model and plan.samples > 1 and plan.sampling()["temperature"] == 0:
+        notes.append("At temperature 0, the samples of a row are alike. Set --temperature.")
     if old and identity["engine"] == "attached":
         notes.append("Earlier answers were reused, but a server's weights cannot be checked.")
     record = RunRecord(

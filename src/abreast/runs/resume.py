@@ -40,10 +40,11 @@ def claim_default(
     key = digest([basis, plan.keys[0]])
     while True:
         folder = Path("runs", f"{stem}-{key[:8]}")
-        journal, change = _claim(folder, plan, basis)
-        if not change and not _from_other_servers(folder, urls):
-            return folder, journal
-        journal.close()
+        if not _from_other_servers(folder, urls):
+            journal, change = _claim(folder, plan, basis)
+            if not change:
+                return folder, journal
+            journal.close()
         key = digest(key)
 
 

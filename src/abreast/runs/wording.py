@@ -25,7 +25,7 @@ def facts(summary: Summary) -> list[tuple[str, str]]:
         lines += [("majority vote", estimate(s.majority, s))] if s.majority else []
         lines.append(("grader", s.grader + " (inferred from the labels)" * s.grader_inferred))
     right = f", {s.correct:,} right" if s.correct is not None and s.scored else ""
-    lines.append(("samples", f"{s.samples:,} of {s.rows:,} rows{right}"))
+    lines.append(("samples", f"{s.samples:,} from {s.rows:,} rows{right}"))
     left_out = ", left out of the score" if s.grader else ""
     counts = [
         ("cut off", s.cut, "reached the token limit"),
