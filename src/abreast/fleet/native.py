@@ -1,6 +1,7 @@
 """A server of the builtin engine, as a Model."""
 
 import asyncio
+import contextlib
 import itertools
 from collections.abc import AsyncGenerator
 
@@ -28,7 +29,7 @@ class NativeRemote:
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
         packed = native.pack_request(request)
-        if self._channel is None or self._channel.task.done():
+        if self._channel is None or self._channel.ended:
             self._channel = _Channel(self.link)
         channel, number = self._channel, next(self._numbers)
         inbox = channel.inboxes[number] = asyncio.Queue()
@@ -56,6 +57,7 @@ class NativeRemote:
     async def aclose(self) -> None:
         if self._channel:
             self._channel.task.cancel()
+            await asyncio.wait([self._channel.task])
         await self.link.aclose()
 
 
@@ -63,10 +65,12 @@ class _Channel:
     def __init__(self, link: Link) -> None:
         self.outbox = native.Outbox()
         self.inboxes: dict[int, asyncio.Queue[Chunk | AbreastError]] = {}
+        self.ended = False
         self.task = asyncio.create_task(self._run(link))
 
     async def _run(self, link: Link) -> None:
         problem = f"{link.url} closed the connection"
+        socket = None
         try:
             async with asyncio.timeout(3 * ASK_SECONDS):
                 socket = await link.session.ws_connect(
@@ -81,8 +85,12 @@ class _Channel:
         except (aiohttp.ClientError, OSError, ValueError) as error:
             problem = str(link.broken(error))
         finally:
+            self.ended = True
             for inbox in self.inboxes.values():
                 inbox.put_nowait(ReplicaError(problem))
+            if socket:
+                with contextlib.suppress(TimeoutError):  # a frozen server says no goodbye
+                    await asyncio.wait_for(socket.close(), 0.1)
 
     def _sort(self, link: Link, answers: list[native.Answer]) -> None:
         for answer in answers:

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 
 import aiohttp
@@ -23,7 +23,7 @@ UNFINISHED = "the reply ended without a finish reason"
 
 _ABOUT_CONTEXT = re.compile(r"context (length|size|window)|max_model_len")
 _ABOUT_BUDGET = re.compile(r"max_(new_|completion_)?tokens|completion|output tokens")
-_PROMPT_LENGTH = re.compile(r"(?<!least )\b(\d+) (?:input tokens|in the messages|tokens from the)")
+_PROMPT_LENGTH = re.compile(r"(at least )?(\d+) (?:input tokens|in the messages|tokens from the)")
 
 
 class OutsideRemote:
@@ -123,13 +123,17 @@ class OutsideRemote:
             raise refusal
         if stated := re.search(r"(?:context length (?:is|of) |max_model_len=)(\d+)", message):
             context = int(stated[1])
-        try:
-            counted = _PROMPT_LENGTH.search(message)
-            prompt = int(counted[1]) if counted else len(await self.tokenize(request))
-        except RequestError:
+        counted = _PROMPT_LENGTH.search(message)
+        prompt = int(counted[2]) if counted else 0
+        is_exact = bool(counted and not counted[1])
+        if not is_exact:
+            with suppress(RequestError):
+                prompt, is_exact = len(await self.tokenize(request)), True
+        if context and prompt >= context:
+            too_long = f"the prompt has {prompt} tokens, and the context holds {context}"
+            raise Refusal(too_long) if is_exact else refusal
+        if not is_exact:
             return None
-        if context is not None and prompt >= context:
-            raise Refusal(f"the prompt has {prompt} tokens, and the context holds {context}")
         return context and min(context - prompt, request.sampling.max_tokens - 1)
 
     async def _send(self, body: dict[str, Any]) -> AsyncGenerator[Chunk, None]:

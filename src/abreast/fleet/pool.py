@@ -13,6 +13,7 @@ from abreast.errors import AbreastError, ReplicaError, UsageError
 from abreast.fleet import balance
 from abreast.fleet.dispatch import Dispatcher
 from abreast.fleet.engines import LAUNCHERS
+from abreast.fleet.hub import check_model_name
 from abreast.fleet.job import job_for
 from abreast.fleet.origins import Origins
 from abreast.fleet.replica import Replica
@@ -38,7 +39,6 @@ class Pool:
         self._starting = asyncio.create_task(self._start())
         self._closing: asyncio.Task[None] | None = None
         self._tasks: list[asyncio.Task[None]] = []
-        self._had_fault = False
         self.started = False
 
     async def start(self) -> None:
@@ -47,7 +47,6 @@ class Pool:
         if self._starting.cancelled():
             raise ReplicaError("the fleet was closed")
         if error := self._starting.exception():
-            self._had_fault = True
             await self.close()
             raise error
 
@@ -124,6 +123,10 @@ class Pool:
 
     async def _start(self) -> None:
         starts = [asyncio.create_task(replica.start()) for replica in self.replicas]
+        settings = self._settings
+        if settings.engine == "builtin" and not (settings.url or settings.engine_command):
+            check = asyncio.to_thread(check_model_name, str(settings.model))
+            starts.append(asyncio.create_task(check))
         try:
             await asyncio.gather(*starts)
         finally:
@@ -174,12 +177,11 @@ class Pool:
                 balance.rebalance(self.replicas, self._clock())
 
     async def _close(self) -> None:
-        faulty = any(one.restarts or one.state in ("restarting", "failed") for one in self.replicas)
         for task in (tasks := [self._starting, *self._tasks]):
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         await asyncio.gather(*(replica.close() for replica in self.replicas))
-        self._origins.close(keep_logs=faulty or self._had_fault)
+        self._origins.close(keep_logs=any(replica.log_cited for replica in self.replicas))
 
 
 async def _counters(replica: Replica) -> dict[str, int]:

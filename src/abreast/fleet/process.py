@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import re
+import secrets
 import signal
 import socket
 import subprocess
@@ -18,6 +19,7 @@ from abreast.fleet.devices import Place
 
 HOST = "127.0.0.1"
 _TAIL_LINES = 20
+_MARK = "ABREAST_REPLICA"  # a variable that all of one replica's descendants inherit
 
 
 class Launch(Struct, frozen=True):
@@ -46,12 +48,13 @@ class Process:
 
     def __init__(self, launch: Launch, log: Path) -> None:
         self._log = log
+        self._mark = secrets.token_hex(8)
         cores = ",".join(map(str, launch.place.cores))
         with log.open("ab") as file:
             self._log_start = file.tell()
             self._keeper = subprocess.Popen(
                 [sys.executable, "-P", keeper.__file__, str(os.getpid()), cores, *launch.command],
-                env=_environment(launch),
+                env=_environment(launch) | {_MARK: self._mark},
                 stdin=subprocess.DEVNULL,
                 stdout=file,
                 stderr=file,
@@ -98,17 +101,23 @@ class Process:
         self._keeper.terminate()
         self._keeper.send_signal(signal.SIGCONT)
         if not await self.ends_within(keeper.GRACE_SECONDS + 3):
-            self._kill_group()
+            self._keeper.kill()
             await self.ends_within(3)
 
     def _wait(self, loop: asyncio.AbstractEventLoop) -> None:
         if self._keeper.wait() < 0:  # the keeper itself was killed, before it could clean up
-            self._kill_group()
+            self._kill_orphans()
         loop.call_soon_threadsafe(self.ended.set)
 
-    def _kill_group(self) -> None:
+    def _kill_orphans(self) -> None:
+        import psutil
+
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
+        for process in psutil.process_iter():  # for those that left the group
+            with contextlib.suppress(psutil.Error, OSError):
+                if process.environ().get(_MARK) == self._mark:
+                    process.kill()
 
 
 def _environment(launch: Launch) -> dict[str, str]:

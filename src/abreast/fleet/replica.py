@@ -66,6 +66,7 @@ class Replica:
         self.reason: str | None = "it is loading"
         self.on_change: Callable[[], None] = lambda: None
         self.restarts = 0
+        self.log_cited = False  # a message has pointed to its log, which must therefore stay
         self._process: Process | None = None
         self._link: Link | None = None
 
@@ -173,7 +174,7 @@ class Replica:
                 return await connect(link, self._settings)
             if await process.ends_within(0.05):
                 kind = UsageError if process.status == 2 else ReplicaError
-                raise kind(f"{self} did not start: {process.ending()}{process.log_tail()}")
+                raise kind(f"{self} did not start: {process.ending()}{self._log_tail()}")
 
     async def _wait_for_attached(self, link: "Link") -> "Remote":
         from abreast.fleet.connect import connect
@@ -243,4 +244,5 @@ class Replica:
         self.on_change()
 
     def _log_tail(self) -> str:
+        self.log_cited = True
         return self._process.log_tail() if self._process else ""

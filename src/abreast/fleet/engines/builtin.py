@@ -38,9 +38,6 @@ def _engine_settings(settings: FleetSettings, place: Place) -> EngineSettings:
             "the builtin engine keeps a whole model on each GPU: "
             "for --tensor-parallel above 1, use --engine vllm"
         )
-    model = str(settings.model)
-    if model.startswith((".", "/")) and not os.path.exists(model):
-        raise UsageError(f"there is no model at {model}: give a model's folder or its hub name")
     given = {name.replace("-", "_"): value for name, value in settings.engine_options().items()}
     if unknown := given.keys() - set(_OPTIONS):
         raise UsageError(
