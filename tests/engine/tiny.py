@@ -30,6 +30,15 @@ TEXT = {
     "eos_token_id": ID["</s>"],
     "initializer_range": 0.1,  # large enough that attention and positions matter
 }
+WIDE = {
+    "vocab_size": 20000,
+    "hidden_size": 1536,
+    "intermediate_size": 8960,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 12,
+    "head_dim": 128,
+    "initializer_range": 0.03,
+}
 TOWER = {"hidden_size": 32, "intermediate_size": 72, "initializer_range": 0.1}
 SIGLIP = TOWER | {
     "num_hidden_layers": 2,
@@ -114,6 +123,13 @@ CONFIGS = {
         | {"deepstack_visual_indexes": [0, 1], "num_position_embeddings": 64},
         **QWEN_IDS,
     ),
+    # Two layers of real width, so that a GPU uses the tiles that it would for a real model.
+    "wide_qwen2": text_config("qwen2", **WIDE),
+    "wide_qwen3_vl": lambda: hf.Qwen3VLConfig(
+        text_config=mrope(mrope_section=[24, 20, 20], mrope_interleaved=True) | WIDE,
+        vision_config={"depth": 2, "out_hidden_size": 1536, "deepstack_visual_indexes": [0]},
+        **QWEN_IDS,
+    ),
     "gemma3_vision": lambda: hf.Gemma3Config(
         text_config=TEXT | ALTERNATING,
         vision_config=SIGLIP,
@@ -184,6 +200,7 @@ PROCESSORS = {
     ),
     "qwen2_5_vl": lambda: qwen_processor(hf.Qwen2_5_VLProcessor, make_tokenizer()),
     "qwen3_vl": lambda: qwen_processor(hf.Qwen3VLProcessor, make_tokenizer()),
+    "wide_qwen3_vl": lambda: qwen_processor(hf.Qwen3VLProcessor, make_tokenizer(), 16, 448),
     "gemma3_vision": lambda: hf.Gemma3Processor(
         hf.Gemma3ImageProcessor(size={"height": 32, "width": 32}),
         make_tokenizer(

@@ -1,6 +1,5 @@
 """Packs a step's pieces into one array of integers, so that one copy takes it to the device."""
 
-from array import array
 from dataclasses import dataclass
 from enum import IntEnum, auto
 from typing import Any
@@ -91,18 +90,19 @@ def unpack(packed: Tensor, size: Size, cache: KVCache) -> Batch:
 
 def pack(pieces: list[Piece], tokens: int, tile: int) -> NDArray[np.int32]:
     """Rows are padded to `tokens` with zeros, which write to the scratch page and see nothing."""
-    ids, table, facts = array("i"), array("i"), array("i")
-    for sequence, start, end, samples, _ in pieces:
-        shift = sequence.prompt.rope_shift
-        facts.extend((start, end - start, len(table), sequence.slot, shift, samples))
-        table.extend(sequence.pages)
-        ids.fromlist(sequence.ids[start:end] or [-1])
-    starts, counts, table_starts, slots, shifts, sampling = np.asarray(facts).reshape(-1, 6).T
+    sequences = [piece.sequence for piece in pieces]
+    starts = np.array([piece.start for piece in pieces])
+    counts = np.array([piece.end for piece in pieces]) - starts
+    ids = [token for one in pieces for token in one.sequence.ids[one.start : one.end] or (-1,)]
+    pages = np.frombuffer(b"".join([sequence.pages for sequence in sequences]), np.int32)
+    page_counts = np.array([len(sequence.pages) for sequence in sequences])
+    table_starts = np.cumsum(page_counts) - page_counts
+    slots = [sequence.slot for sequence in sequences]
+    shifts = [sequence.prompt.rope_shift for sequence in sequences]
 
-    packed = np.zeros(packed_length(tokens, len(table)), np.int32)
-    pages = packed[-len(table) :]
-    pages[:] = table
-    rows = packed[: -len(table)].reshape(_ROWS, -1)[:, : len(ids)]
+    packed = np.zeros(packed_length(tokens, len(pages)), np.int32)
+    packed[-len(pages) :] = pages
+    rows = packed[: -len(pages)].reshape(_ROWS, -1)[:, : len(ids)]
     firsts = np.cumsum(counts) - counts
     within = np.arange(len(ids)) - np.repeat(firsts, counts)
     positions = rows[_Row.POSITIONS] = rows[_Row.REACH] = np.repeat(starts, counts) + within
@@ -116,7 +116,7 @@ def pack(pieces: list[Piece], tokens: int, tile: int) -> NDArray[np.int32]:
     rows[_Row.TILE_STARTS, : len(tiles)] = tiles
     rows[_Row.TILE_SIZES, : len(tiles)] = np.diff(tiles, append=len(ids))
 
-    logit_rows = (firsts + counts - 1)[sampling == 1].tolist()
+    logit_rows = (firsts + counts - 1)[[piece.samples for piece in pieces]].tolist()
     for piece, first in zip(pieces, firsts.tolist(), strict=True):
         if piece.start < len(piece.sequence.prompt.ids):
             logit_rows += [first + position - piece.start for position in piece.scores]

@@ -69,7 +69,10 @@ class Encoder:
             order, bounds = vision_utils.get_vision_window_index(
                 on_device, merge, tower.window_size, tower.patch_size
             )
-            return indices | {"window_index": order, "cu_window_seqlens": bounds.cpu()}
+            return indices | {
+                "window_index": order.to(on_device),
+                "cu_window_seqlens": bounds.cpu(),
+            }
         taps, weights = vision_utils.get_vision_interpolation_indices_and_weights(
             on_device,
             num_grid_per_side=tower.num_grid_per_side,

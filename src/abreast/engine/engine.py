@@ -36,7 +36,7 @@ class Engine:
         self._steps = StepLoop(settings)
         self._loaded = loaded = self._steps.loaded
         checkpoint = loaded.checkpoint
-        self._grammars = Grammars(checkpoint.tokenizer, checkpoint.vocabulary, checkpoint.eos)
+        self._grammars = Grammars(checkpoint.tokenizer, checkpoint.vocabulary_size, checkpoint.eos)
         self._preparers = ThreadPoolExecutor(
             min(_PREPARERS, cores(settings)), "abreast-prepare", use_threads, (settings,)
         )
@@ -105,5 +105,5 @@ class Engine:
         if prompt.spans and sampling.prompt_logprobs is not None:
             raise RequestError("this model gives no prompt logprobs for prompts with images")
         grammar = self._grammars.start(sampling) if is_constrained(sampling) else None
-        tokenizer, eos = loaded.checkpoint.tokenizer.backend_tokenizer, loaded.checkpoint.eos
-        return Reply(request, prompt, loaded.context, tokenizer, eos, grammar)
+        vocabulary, eos = loaded.checkpoint.vocabulary, loaded.checkpoint.eos
+        return Reply(request, prompt, loaded.context, vocabulary, eos, grammar)

@@ -11,6 +11,7 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 from abreast.engine.kernels import kernels_for
+from abreast.engine.vocabulary import Vocabulary
 from abreast.errors import UsageError
 from abreast.settings import EngineSettings
 
@@ -23,6 +24,7 @@ class Checkpoint:
     tokenizer: Any
     processor: Any  # None for a model that reads only text
     eos: frozenset[int]
+    vocabulary: Vocabulary
 
     @property
     def text_config(self) -> Any:
@@ -33,7 +35,7 @@ class Checkpoint:
         return int(getattr(self.text_config, "max_position_embeddings", 0) or _UNSTATED_CONTEXT)
 
     @property
-    def vocabulary(self) -> int:
+    def vocabulary_size(self) -> int:
         return int(self.text_config.vocab_size)
 
     @property
@@ -72,7 +74,11 @@ def load_checkpoint(settings: EngineSettings, device: torch.device) -> Checkpoin
             model = _merge_lora(model, os.path.expanduser(settings.lora))
     eos = model.generation_config.eos_token_id
     eos = {*(eos if isinstance(eos, list) else [eos]), tokenizer.eos_token_id} - {None}
-    return Checkpoint(model.eval().requires_grad_(False), tokenizer, processor, frozenset(eos))
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise UsageError(f"the builtin engine needs a tokenizer.json, which {name} lacks")
+    model.eval().requires_grad_(False)
+    vocabulary = Vocabulary(tokenizer.backend_tokenizer)
+    return Checkpoint(model, tokenizer, processor, frozenset(eos), vocabulary)
 
 
 def _load_model(
@@ -113,7 +119,10 @@ def _dtype(settings: EngineSettings, config: Any, device: torch.device) -> torch
 def _merge_lora(model: Any, adapter: str) -> Any:
     import peft  # slow to import
 
-    adapted = peft.PeftModel.from_pretrained(model, adapter)
+    config = peft.PeftConfig.from_pretrained(adapter)
+    if getattr(config, "init_lora_weights", True) is False:
+        config.init_lora_weights = True  # or an update that the file lacks would be random
+    adapted = peft.PeftModel.from_pretrained(model, adapter, config=config)
     updates = [weight for name, weight in adapted.named_parameters() if "lora_B" in name]
     # peft only warns when the adapter's names match no module, and its updates start at zero.
     if updates and not any(weight.any() for weight in updates):
@@ -125,7 +134,9 @@ def _merge_lora(model: Any, adapter: str) -> Any:
 def _explained(what: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, KeyError, RuntimeError, ImportError) as error:
+    except UsageError:
+        raise
+    except Exception as error:  # each library that reads a file has errors of its own
         if "trust_remote_code" in str(error):
             raise UsageError(
                 f"{what} comes with its own code, which runs only with --trust-remote-code"

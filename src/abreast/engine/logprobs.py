@@ -1,8 +1,6 @@
 """Log-probabilities of given tokens, and of the likeliest ones."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -40,15 +38,3 @@ def records(
         pairs = zip(row_ids[1 : 1 + top], row_values[1:], strict=False)
         best = tuple(Logprob(token, name(token), value) for token, value in pairs)
         yield Logprob(row_ids[0], name(row_ids[0]), row_values[0], best)
-
-
-def token_names(tokenizer: Any) -> Callable[[int], str]:
-    """Each token's text. It is decoded after a word, or some tokenizers would drop its space."""
-    word = tokenizer.encode("a", add_special_tokens=False).ids
-    skip = len(tokenizer.decode(word))
-
-    @cache
-    def name(token: int) -> str:
-        return str(tokenizer.decode([*word, token], skip_special_tokens=False)[skip:])
-
-    return name

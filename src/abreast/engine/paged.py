@@ -5,6 +5,7 @@ from bisect import bisect_left
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -97,12 +98,10 @@ class PagedRunner:
         return self.forward(pieces, eager=True)
 
     def _size(self, pieces: list[Piece]) -> Size:
-        tokens = rows = tiles = longest = 0
-        for _, start, end, samples, scores in pieces:
-            tokens += end - start
-            rows += samples + len(scores)
-            tiles -= (start - end) // self._tile
-            longest = end if end > longest else longest
+        counts = np.array([piece.end - piece.start for piece in pieces])
+        tokens, tiles = int(counts.sum()), int(-(-counts // self._tile).sum())
+        rows = sum([piece.samples + len(piece.scores) for piece in pieces])
+        longest = max([piece.end for piece in pieces])
         return Size(tokens, max(1, rows), tiles, self._split_context(tokens, longest))
 
     def _split_context(self, tokens: int, longest: int) -> int:

@@ -20,14 +20,15 @@ class PlainRunner:
         self._cache: dict[str, Any] = {}
 
     def forward(self, pieces: list[Piece]) -> Tensor:
-        [(sequence, start, end, _, scores)] = pieces
+        [piece] = pieces
+        sequence, start = piece.sequence, piece.start
         prompt, logits = sequence.prompt, None
         if start == 0:
-            logits = self.prefill(prompt, len(scores) + 1)
+            logits = self.prefill(prompt, len(piece.scores) + 1)
             start = len(prompt.ids)
         scored = [] if logits is None else [logits[:-1]]
         # Earlier output is fed token by token, as it was the first time.
-        for position in range(start, end):
+        for position in range(start, piece.end):
             rope = np.full((3, 1), position + prompt.rope_shift)
             logits = self._run([sequence.ids[position]], rope, 1, self._cache)
         assert logits is not None

@@ -18,7 +18,7 @@ class Prompts:
     def __init__(self, checkpoint: Checkpoint, settings: EngineSettings, paged: bool) -> None:
         self._name = settings.model
         self._tokenizer = checkpoint.tokenizer
-        self._vocabulary = checkpoint.vocabulary
+        self._vocabulary = checkpoint.vocabulary_size
         processor = checkpoint.processor
         self._templater = processor if processor and processor.chat_template else self._tokenizer
         self._images = ImagePrompts(checkpoint, settings, paged) if processor else None

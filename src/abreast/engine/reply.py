@@ -1,11 +1,11 @@
 """One request's output: when it stops, and the chunks that carry it."""
 
 import random
-from typing import Any
 
 from abreast.engine.grammar import Grammar
 from abreast.engine.sequence import Prompt, Sequence
 from abreast.engine.text import TextStream
+from abreast.engine.vocabulary import Vocabulary
 from abreast.errors import RequestError
 from abreast.model import Chunk, FinishReason, Logprob, Request
 
@@ -16,7 +16,7 @@ class Reply:
         request: Request,
         prompt: Prompt,
         context: int,
-        tokenizer: Any,
+        vocabulary: Vocabulary,
         eos: frozenset[int],
         grammar: Grammar | None,
     ) -> None:
@@ -25,13 +25,19 @@ class Reply:
         self.grammar = grammar
         self.budget = _budget(len(prompt.ids), sampling.max_tokens, context)
         self.stop_ids = frozenset(sampling.stop_token_ids).union(() if sampling.ignore_eos else eos)
+        self.penalties = (
+            sampling.repetition_penalty,
+            sampling.presence_penalty,
+            sampling.frequency_penalty,
+        )
         self.count = 0  # output tokens so far
         self.finish_reason: FinishReason | None = None
         self.error: RequestError | None = None
         self.prompt_logprobs: list[Logprob] = []
         self.due = 0.0  # when the next chunk should leave
-        self._text = TextStream(tokenizer, prompt.ids, sampling.stop, sampling.skip_special_tokens)
-        self._tokenizer = tokenizer
+        self._text = TextStream(vocabulary.lookup(sampling.skip_special_tokens), sampling.stop)
+        self._vocabulary = vocabulary
+        self._vocabulary = vocabulary
         self._unsent = Chunk()
         self._introduced = False
         self._score = sampling.prompt_logprobs is not None and not request.generated
@@ -95,7 +101,8 @@ class Reply:
         chunk.prompt_tokens, chunk.cached_tokens = len(prompt), self.sequence.cached
         if self.request.return_prompt_token_ids:
             chunk.prompt_token_ids = prompt
-            chunk.prompt_text = self._tokenizer.decode(prompt, skip_special_tokens=False)
+            chunk.prompt_text = self._vocabulary.text(prompt)
+            chunk.prompt_text = self._vocabulary.text(prompt)
         if self._score:
             chunk.prompt_logprobs = self.prompt_logprobs
         if self.budget < self.sampling.max_tokens:

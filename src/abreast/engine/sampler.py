@@ -17,7 +17,6 @@ from abreast.engine.batch import aligned, upload
 from abreast.engine.kernels import kernels_for
 from abreast.engine.kernels.records import Draw
 from abreast.engine.reply import Reply
-from abreast.model import Sampling
 
 _COLDEST = 1e-5  # a lower temperature is greedy, and its inverse could overflow
 
@@ -32,7 +31,7 @@ class Sampler:
 
     def draw(self, logits: Tensor, replies: list[Reply]) -> Tensor:
         """A token for each row, or -1. Every earlier token of each reply must be known."""
-        penalised = [row for row, reply in enumerate(replies) if _has_penalty(reply.sampling)]
+        penalised = [row for row, reply in enumerate(replies) if reply.penalties != (1, 0, 0)]
         guided = [row for row, reply in enumerate(replies) if reply.grammar]
         early = [
             row for row, reply in enumerate(replies) if reply.count < reply.sampling.min_tokens
@@ -83,7 +82,7 @@ class Sampler:
         for row in chosen:
             self._count_history(self._seen, replies[row])
         rows, slots = self._upload([(row, replies[row].sequence.slot) for row in chosen]).T
-        strengths = self._upload([_penalties(replies[row].sampling) for row in chosen], np.float32)
+        strengths = self._upload([replies[row].penalties for row in chosen], np.float32)
         repetition, presence, frequency = strengths.T[..., None]
         seen, scores = self._seen[slots], logits[rows]
         damped = torch.where(scores > 0, scores / repetition, scores * repetition)
@@ -110,14 +109,6 @@ class Sampler:
 
     def _upload(self, values: Any, dtype: Any = np.int64) -> Tensor:
         return upload(np.array(values, dtype), self._device)
-
-
-def _penalties(sampling: Sampling) -> tuple[float, float, float]:
-    return sampling.repetition_penalty, sampling.presence_penalty, sampling.frequency_penalty
-
-
-def _has_penalty(sampling: Sampling) -> bool:
-    return _penalties(sampling) != (1, 0, 0)
 
 
 def _noise_keys(seeds: list[int], positions: list[int]) -> NDArray[np.uint64]:

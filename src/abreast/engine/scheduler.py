@@ -44,7 +44,7 @@ class Scheduler:
         preemptions = self.preemptions
         pieces = []
         for sequence in self.running:  # preemption removes only sequences yet to be visited
-            if sequence.length < sequence.limit and (piece := self._advance(sequence)):
+            if piece := self._advance(sequence):
                 pieces.append(piece)
         while self.preemptions == preemptions and self._admit():
             if (piece := self._advance(self.running[-1])) is None:
@@ -53,9 +53,11 @@ class Scheduler:
         return pieces
 
     def _advance(self, sequence: Sequence) -> Piece | None:
-        start, length = sequence.computed, sequence.length
-        end = self._piece_end(sequence, length)
-        if end <= start or not self._make_room(sequence, end):
+        start, length = sequence.computed, len(sequence.ids) + sequence.in_flight
+        if length == sequence.limit or not (self._tokens_left and self._rows_left):
+            return None
+        end = length if start + 1 == length else self._chunk_end(sequence, length)
+        if end <= start or (end > len(sequence.pages) * PAGE and not self._grow(sequence)):
             return None
         scores = sequence.unscored
         if scores:
@@ -64,11 +66,12 @@ class Scheduler:
         sequence.computed = end
         self._tokens_left -= end - start
         self._rows_left -= len(scores) + (end == length)
-        self._publish(sequence)
+        if end >= (sequence.published + 1) * PAGE and self.limits.prefix_cache:
+            self._publish(sequence)
         return Piece(sequence, start, end, end == length, scores)
 
-    def _piece_end(self, sequence: Sequence, length: int) -> int:
-        end = min(length, sequence.computed + self._tokens_left) if self._rows_left else 0
+    def _chunk_end(self, sequence: Sequence, length: int) -> int:
+        end = min(length, sequence.computed + self._tokens_left)
         if sequence.unscored:
             end = min(end, sequence.unscored.start + self._rows_left)
         for span in sequence.prompt.spans:
@@ -76,24 +79,23 @@ class Scheduler:
                 return span.start
         return end
 
-    def _make_room(self, sequence: Sequence, end: int) -> bool:
-        while len(sequence.pages) * PAGE < end:
-            if self.pages.free:
-                sequence.pages.append(self.pages.take())
-                continue
+    def _grow(self, sequence: Sequence) -> bool:
+        """Add a page. One is enough, since admission gave pages to all tokens known then."""
+        while not self.pages.free:
             newest = self.running[-1]
             self._evict(newest)
             self.waiting.appendleft(newest)
             self.preemptions += 1
             if newest is sequence:
                 return False
+        sequence.pages.append(self.pages.take())
         return True
 
     def _publish(self, sequence: Sequence) -> None:
         # Pages are offered before they are computed. That is safe even within a step, since each
         # layer stores all its keys before it attends, and it lets n samples share one prefill.
         full = min(sequence.computed, len(sequence.ids)) // PAGE
-        while self.limits.prefix_cache and sequence.published < full:
+        while sequence.published < full:
             index = sequence.published
             self.pages.publish(sequence.pages[index], sequence.page_key(index))
             sequence.published += 1

@@ -4,9 +4,10 @@ from array import array
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from abreast.engine.pages import PAGE
@@ -49,10 +50,6 @@ class Sequence:
         self.published = 0  # pages offered to the prefix cache
         self._keys: list[bytes] = []
 
-    @property
-    def length(self) -> int:
-        return len(self.ids) + self.in_flight
-
     def page_key(self, index: int) -> bytes:
         """A digest of all that decides a full page: its tokens and images, and earlier ones."""
         while len(self._keys) <= index:
@@ -66,7 +63,7 @@ class Sequence:
         return self._keys[index]
 
 
-class Piece(NamedTuple):
+class Piece(Struct, frozen=True, gc=False):
     """The tokens of one sequence that one step computes."""
 
     sequence: Sequence

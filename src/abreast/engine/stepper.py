@@ -41,7 +41,7 @@ class Stepper:
         self._device: torch.device = loaded.checkpoint.model.device
         self._overlap = self._device.type == "cuda" and isinstance(loaded.runner, PagedRunner)
         self._sampler = Sampler(self._device, loaded.limits.slots)
-        self._name = logprobs.token_names(loaded.checkpoint.tokenizer.backend_tokenizer)
+        self._name = loaded.checkpoint.vocabulary.name
         self._replies: dict[Sequence, Reply] = {}
         self._drawn: _Drawn | None = None
         self._steps = self._tokens = self._largest_batch = 0
@@ -110,10 +110,10 @@ class Stepper:
         rows = [row for row, reply in enumerate(replies) if reply.sampling.logprobs is not None]
         measured = [(replies[row], False, replies[row].sampling.logprobs or 0) for row in rows]
         following: list[int] = []
-        for sequence, _, _, _, scores in pieces:
-            if scores:
-                reply = self._replies[sequence]
-                following += sequence.ids[scores.start + 1 : scores.stop + 1]
+        for piece in pieces:
+            if scores := piece.scores:
+                reply = self._replies[piece.sequence]
+                following += piece.sequence.ids[scores.start + 1 : scores.stop + 1]
                 measured += [(reply, True, reply.sampling.prompt_logprobs or 0)] * len(scores)
         if not measured:
             return [], ()

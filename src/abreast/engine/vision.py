@@ -70,9 +70,10 @@ class Vision:
 def _images_in(pieces: list[Piece]) -> Iterator[tuple[PromptImage, slice, int]]:
     """Each image in a step, which of its tokens, and the offset from position to row."""
     row = 0
-    for sequence, start, end, _, _ in pieces:
-        if start < len(sequence.prompt.ids):
-            for image in sequence.prompt.images:
+    for piece in pieces:
+        prompt, start, end = piece.sequence.prompt, piece.start, piece.end
+        if start < len(prompt.ids):
+            for image in prompt.images:
                 part = image.between(start, end)
                 if part.start < part.stop:
                     yield image, part, row - start

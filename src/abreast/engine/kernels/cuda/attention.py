@@ -20,6 +20,8 @@ from abreast.engine.pages import PAGE
 SEGMENT = 1024
 LOG2_E = tl.constexpr(1.4426950408889634)
 NOTHING = tl.constexpr(-1e30)  # the peak of no scores; finite, so that differences are not NaN
+# For float32: three products on tensor cores. Plain ones take 20 seconds to compile.
+PRECISION = tl.constexpr("tf32x3")
 
 
 class Shape(NamedTuple):
@@ -34,8 +36,10 @@ _ROWS = 64
 
 def choose_shape(cache: LayerCache) -> Shape:
     """It may follow the layer and the card, but never the batch."""
-    small = cache.rules.key_size * cache.keys.element_size() <= 256
-    return Shape(_ROWS, 64, 4, 3 if is_hopper() else 2) if small else Shape(_ROWS, 32, 4, 2)
+    key_bytes = cache.rules.key_size * cache.keys.element_size()
+    if key_bytes <= 256:
+        return Shape(_ROWS, 64, 4, 3 if is_hopper() else 2)
+    return Shape(_ROWS, 32, 4, 2) if key_bytes <= 512 else Shape(_ROWS, 16, 4, 1)
 
 
 def tile_tokens(group: int) -> int:
@@ -128,8 +132,8 @@ def _segment(
         cell = ((page * KV_HEADS + kv_head) * PAGE + read % PAGE)[:, None]
         k = tl.load(keys + cell * KEY_SIZE + key_at, key_at < KEY_SIZE, 0.0)
         v = tl.load(values + cell * VALUE_SIZE + value_at, value_at < VALUE_SIZE, 0.0)
-        scores = tl.dot(q, tl.trans(k), input_precision="ieee")
-        if SOFTCAP:
+        scores = tl.dot(q, tl.trans(k), input_precision=PRECISION)
+        if SOFTCAP > 0:
             scores = (2 * tl.sigmoid(scores * (2 * SCALE / SOFTCAP)) - 1) * (SOFTCAP * LOG2_E)
         else:
             scores *= SCALE * LOG2_E
@@ -138,7 +142,7 @@ def _segment(
         top = tl.maximum(peak, tl.max(scores, 1))
         weights, fade = tl.exp2(scores - top[:, None]), tl.exp2(peak - top)
         mass = mass * fade + tl.sum(weights, 1)
-        total = tl.dot(weights.to(v.dtype), v, total * fade[:, None], input_precision="ieee")
+        total = tl.dot(weights.to(v.dtype), v, total * fade[:, None], input_precision=PRECISION)
         peak = top
     return peak, mass, total
 

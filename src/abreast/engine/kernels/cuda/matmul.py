@@ -1,6 +1,6 @@
 """A matrix product that sums K in order, so its tiles can follow the batch and change no bit."""
 
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -23,19 +23,39 @@ class Tile(NamedTuple):
     copy_engine: bool = False  # load through tensor descriptors
     persistent: bool = False  # one program for each multiprocessor, looping over tiles
 
+    def count_in(self, m: int, n: int) -> int:
+        return -(-m // self.m) * -(-n // self.n)
 
-@cache
+
+# Measured on an H100, smallest first.
+_NARROW = (Tile(16, 16, 512, 2, 4, True), Tile(16, 32, 256, 4, 6, True))
+_MEDIUM = (
+    Tile(64, 16, 256, 4, 5, True),
+    Tile(64, 32, 128, 4, 8, True),
+    Tile(64, 64, 128, 4, 6, True),
+    Tile(64, 128, 128, 4, 4, True),
+)
+_LARGE = (Tile(128, 256, 64, 8, 4, True, True), Tile(128, 128, 64, 8, 5, True, True))
+
+
+@lru_cache(4096)
 def choose_tile(m: int, n: int, k: int, dtype: torch.dtype) -> Tile:
+    """The smallest tile that does the work in one wave, or else the one that wastes least."""
     if dtype == torch.float32:
         return Tile(16 if m <= 16 else 64, 64, 32, 4, 2)
     if not is_hopper() or k % 8:
         return Tile(16, 64, 128, 4, 3) if m <= 32 else Tile(64, 128, 64, 4, 3)
-    if m <= 16:
-        return Tile(16, 32, 256, 4, 4) if n < 8192 else Tile(16, 64, 128, 4, 4)
-    for tile in (Tile(128, 256, 64, 8, 3, True, True), Tile(128, 128, 64, 8, 4, True)):
-        if m > 64 and triton.cdiv(m, tile.m) * triton.cdiv(n, tile.n) >= 2 * processors():
+
+    def waves(tile: Tile) -> int:
+        return -(-tile.count_in(m, n) // processors())
+
+    for tile in (*(_NARROW if m <= 32 else ()), *_MEDIUM):
+        if waves(tile) == 1:
             return tile
-    return Tile(64, 64, 128, 4, 4, True)
+    if m <= 64:
+        return Tile(64, 128, 64, 4, 4, True)
+    # The smaller of the two takes a tenth longer for the same area.
+    return min(_LARGE, key=lambda tile: waves(tile) * (tile.n + (tile.n == 128) * 13))
 
 
 def interleave(gate_up: Tensor, dim: int = 0) -> Tensor:
@@ -66,7 +86,7 @@ class Weight:
         if tile.copy_engine:
             rows = TensorDescriptor(rows, [m, k], [k, 1], [tile.m, tile.k])
             weight = TensorDescriptor(weight, [n, k], [k, 1], [tile.n, tile.k])
-        tiles = -(-m // tile.m) * -(-n // tile.n)
+        tiles = tile.count_in(m, n)
         _matmul[(min(tiles, processors()) if tile.persistent else tiles,)](
             rows,
             weight,

@@ -100,6 +100,8 @@ def _rotated(x, cos, sin, weight, eps, offset, HEADS, SIZE, ROTARY):
     heads, at = tl.arange(0, padded(HEADS))[:, None], tl.arange(0, padded(SIZE))[None, :]
     mask = (heads < HEADS) & (at < SIZE)
     partner = (at + ROTARY // 2) % ROTARY
+    if ROTARY % 16 == 0:  # the compiler cannot see that partners lie in runs
+        partner = tl.max_contiguous(tl.multiple_of(partner, [1, 8]), [1, 8])
     value = tl.load(x + heads * SIZE + at, mask, 0.0).to(tl.float32)
     other = tl.load(x + heads * SIZE + partner, mask, 0.0).to(tl.float32)
     if weight is not None:

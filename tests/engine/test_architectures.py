@@ -1,0 +1,130 @@
+"""Tiny random models of each family, against their own plain forward."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from abreast.engine import attention, patterns
+from abreast.engine.vision import Vision
+from abreast.model import complete
+from tests.engine import tiny
+from tests.engine.driving import Reference, answers, chat, running
+
+TEXT_MODELS = ["llama", "qwen2", "qwen3", "qwen3_moe", "mistral", "phi3", "gemma3"]
+VISION_MODELS = ["smolvlm", "qwen2_5_vl", "qwen3_vl", "gemma3_vision", "llava"]
+ODD_MODELS = ["gemma2", "granite", "olmo2", "qwen2_moe", "gpt_oss"]
+SCORED = {"max_tokens": 6, "ignore_eos": True, "logprobs": 3}
+TOLERANCE = 2e-4
+
+
+def text_requests():
+    texts = ["Hi", "Longer than any window of these models, and several pages. " * 2, "x" * 33]
+    return [chat(text, prompt_logprobs=0, **SCORED) for text in texts]
+
+
+def image_requests():
+    one, two, three = tiny.picture(1), tiny.picture(2, 30, 70), tiny.picture(3, 16, 16)
+    alike = [chat("What is it?", tiny.picture(seed), **SCORED) for seed in range(4, 9)]
+    return [chat("Compare", one, two, three, **SCORED), chat("Compare", two, one, **SCORED), *alike]
+
+
+async def worst_error(engine, reference, requests):
+    """The largest difference of any reported logprob from the reference's."""
+    errors = []
+    for request, reply in zip(requests, await answers(engine, requests), strict=True):
+        expected = reference.logprobs(request, reply.token_ids)
+        reported = (reply.prompt_logprobs or []) + reply.logprobs
+        assert len(expected) == reply.prompt_tokens + 5
+        assert len(reported) == (len(expected) if reply.prompt_logprobs else 6)
+        for row, logprob in zip(expected[-len(reported) :], reported, strict=True):
+            errors.append(abs(logprob.logprob - row[logprob.token_id]))
+            best = row.topk(len(logprob.top)).values
+            errors += [
+                abs(top.logprob - value) for top, value in zip(logprob.top, best, strict=True)
+            ]
+        assert reply.token_ids == [logprob.top[0].token_id for logprob in reply.logprobs]
+    return max(errors)
+
+
+@pytest.mark.parametrize("name", TEXT_MODELS + VISION_MODELS + ODD_MODELS)
+async def test_matches_the_plain_forward(folder_of, device, name):
+    requests = text_requests() + (image_requests() if name in VISION_MODELS else [])
+    async with running(folder_of(name), device=device, step_tokens=29) as engine:
+        assert await worst_error(engine, Reference(folder_of(name)), requests) < TOLERANCE
+        info, counters = await engine.info(), await engine.counters()
+    assert counters["largest_batch"] > 1
+    if name not in ODD_MODELS:
+        assert info.exact
+        assert not info.notes
+        assert device == "cpu" or counters["graph_steps"] >= counters["steps"]
+
+
+async def test_dropped_deepstack_features_would_be_seen(folder_of, device, monkeypatch):
+    monkeypatch.setattr(Vision, "attach", lambda *_: None)
+    reference = Reference(folder_of("qwen3_vl"))
+    async with running(folder_of("qwen3_vl"), device=device) as engine:
+        assert await worst_error(engine, reference, text_requests()) < TOLERANCE
+        assert await worst_error(engine, reference, image_requests()) > 100 * TOLERANCE
+
+
+@pytest.mark.parametrize("name", ["qwen3_5", "lfm2"])
+async def test_hybrids_run_alone_and_say_so(folder_of, device, name):
+    async with running(folder_of(name), device=device) as engine:
+        assert await worst_error(engine, Reference(folder_of(name)), text_requests()) < 5e-3
+        info = await engine.info()
+    assert (info.slots, info.exact) == (1, False)
+    assert "--engine vllm" in info.notes[0]
+
+
+@pytest.mark.parametrize("name", ["llama", "qwen3_vl"])
+async def test_a_wrong_paged_path_is_caught_at_load(folder_of, monkeypatch, name):
+    monkeypatch.setattr(attention, "_window", lambda *_: 2)
+    requests = (image_requests()[:3] if name in VISION_MODELS else []) + text_requests()
+    async with running(folder_of(name)) as engine:
+        assert await worst_error(engine, Reference(folder_of(name)), requests) < TOLERANCE
+        assert "differ from the plain forward" in (await engine.info()).notes[0]
+
+
+def module_kinds(engine):
+    return {type(module).__name__ for module in engine._loaded.checkpoint.model.modules()}
+
+
+@pytest.mark.parametrize(
+    ("name", "kinds"),
+    [
+        *((name, {"Block"}) for name in ("llama", "qwen2", "qwen3", "mistral", "phi3", "qwen3_vl")),
+        ("qwen3_moe", {"Experts", "RotaryAttention"}),
+        ("granite", {"GraniteDecoderLayer", "RotaryAttention", "GatedMLP"}),  # scales its residual
+        ("olmo2", {"Olmo2Attention", "GatedMLP"}),  # norms all heads together
+    ],
+)
+async def test_fuses_what_it_knows_and_leaves_the_rest(folder_of, name, kinds):
+    async with running(folder_of(name)) as engine:
+        assert kinds <= module_kinds(engine)
+
+
+async def test_a_fusion_that_disagrees_is_dropped(folder_of, monkeypatch):
+    monkeypatch.setattr(patterns.layers.GatedMLP, "forward", lambda _, x: torch.ones_like(x))
+    async with running(folder_of("llama")) as engine:
+        assert "LlamaMLP" in module_kinds(engine)
+        assert await worst_error(engine, Reference(folder_of("llama")), text_requests()) < TOLERANCE
+
+
+async def test_rope_that_changes_with_length(folder_of, tmp_path):
+    folder = Path(shutil.copytree(folder_of("phi3"), tmp_path / "model"))
+    config = json.loads((folder / "config.json").read_text())
+    factors = {"short_factor": [1.0] * 6, "long_factor": [4.0] * 6}
+    config["rope_parameters"] |= {"rope_type": "longrope", "original_max_position_embeddings": 64}
+    config["rope_parameters"] |= factors
+    config["original_max_position_embeddings"] = 64
+    (folder / "config.json").write_text(json.dumps(config))
+    short, long = text_requests()[:2]
+    async with running(str(folder)) as engine:
+        assert await worst_error(engine, Reference(folder), [short]) < TOLERANCE
+        assert (await engine.info()).context == 64
+        assert (await complete(engine, chat("Hi", max_tokens=99))).reduced_max_tokens
+    async with running(str(folder), max_context=200) as engine:
+        assert await worst_error(engine, Reference(folder), [long]) < TOLERANCE

@@ -1,0 +1,137 @@
+"""Tokens and logprobs are bit-identical however the work is arranged.
+
+A CPU runs a small workload on tiny models. A GPU runs 1,000 requests, some of 8,000 tokens,
+on models of real width.
+"""
+
+import random
+
+import pytest
+from msgspec.structs import replace
+
+from abreast import Fleet
+from abreast.engine import probes
+from abreast.engine.kernels.cpu.matmul import Weight
+from tests.engine import tiny
+from tests.engine.driving import answers, chat, running
+
+SAMPLINGS = [
+    {},
+    {"temperature": 0.8},
+    {"temperature": 0.6, "top_p": 0.9, "top_k": 20},
+    {"temperature": 1.2, "min_p": 0.05, "repetition_penalty": 1.3, "min_tokens": 3},
+    {"presence_penalty": 1.0, "frequency_penalty": 0.5, "stop": ("a", "e!")},
+]
+
+
+def workload(count, longest, images):
+    rng = random.Random(0)
+    stems = ["".join(rng.choices("abcdefgh ", k=30)) for _ in range(4)]
+    pictures = [tiny.picture(seed, 48 + seed % 3 * 80, 24 + seed % 2 * 16) for seed in range(12)]
+    requests = []
+    for index in range(count):
+        length = longest if index in (0, count // 2, count - 1) else rng.randrange(1, longest // 20)
+        text = rng.choice(stems) + "".join(rng.choices("abcdefgh ", k=length))
+        shown = rng.sample(pictures, rng.choice([0, 1, 2])) if images and length < longest else []
+        sampling = SAMPLINGS[index % len(SAMPLINGS)] | {"seed": index, "logprobs": index % 4}
+        if index % 7 == 0 and not shown:
+            sampling["prompt_logprobs"] = 2
+        # A run of long replies outgrows a small cache, which forces preemption.
+        budget = 60 if index <= 9 + count // 25 else rng.randrange(3, 10)
+        requests.append(chat(text, *shown, max_tokens=budget, ignore_eos=budget == 60, **sampling))
+    return requests
+
+
+def bits(replies):
+    return [(r.token_ids, r.text, r.logprobs, r.prompt_logprobs, r.finish_reason) for r in replies]
+
+
+def assert_same(got, expected, case):
+    different = [
+        i for i, (a, b) in enumerate(zip(bits(got), bits(expected), strict=True)) if a != b
+    ]
+    assert not different, case
+
+
+async def assert_continues(engine, requests, expected):
+    kept = [len(reply.token_ids) // 2 for reply in expected]
+    continued = [
+        replace(request, generated=tuple(reply.token_ids[:count]))
+        for request, reply, count in zip(requests, expected, kept, strict=True)
+    ]
+    for rest, whole, count in zip(await answers(engine, continued), expected, kept, strict=True):
+        assert (rest.token_ids, rest.logprobs) == (whole.token_ids[count:], whole.logprobs[count:])
+        assert whole.text.endswith(rest.text)
+        assert rest.completion_tokens == whole.completion_tokens
+
+
+async def assert_exact(folder, requests, longest, context, **base):
+    base = {"slots": 256, "max_context": context} | base
+    async with running(folder, **base) as engine:
+        assert (await engine.info()).exact
+        expected = await answers(engine, requests, 1)
+        assert (await engine.counters())["largest_batch"] == 1
+        assert_same((await answers(engine, requests[::-1], 32))[::-1], expected, "warm, reversed")
+        assert (await engine.counters())["cached_tokens"] > 0
+        await assert_continues(engine, requests, expected)
+    cases = {
+        "all at once": {"prefix_cache": False, "threads": 3},
+        "small chunks": {"step_tokens": longest // 20 + 18, "threads": 2},
+        "preempted, eager": {"cache_tokens": context, "graphs": False},
+    }
+    for case, settings in cases.items():
+        async with running(folder, **(base | settings)) as engine:
+            assert_same(await answers(engine, requests), expected, case)
+            counters = await engine.counters()
+        assert counters["largest_batch"] > 1
+        assert counters["preemptions"] > 0 or "preempted" not in case
+    return expected
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("name", ["qwen2", "qwen3_moe", "smolvlm", "qwen3_vl", "gemma3_vision"])
+async def test_on_a_cpu(folder_of, name, dtype):
+    requests = workload(20, 100, name in tiny.PROCESSORS)
+    await assert_exact(folder_of(name), requests, 100, 320, dtype=dtype)
+
+
+async def test_256_sequences_in_a_batch_and_two_replicas(folder_of):
+    requests = [chat(f"{i}", max_tokens=12, temperature=1, seed=i, logprobs=1) for i in range(256)]
+    async with running(folder_of("llama"), slots=256, step_tokens=8192) as engine:
+        expected = await answers(engine, requests, 4)
+        longer = [replace(one, sampling=replace(one.sampling, max_tokens=40)) for one in requests]
+        together = await answers(engine, longer)
+        assert (await engine.counters())["largest_batch"] > 128
+    assert [reply.logprobs[:12] for reply in together] == [reply.logprobs for reply in expected]
+    settings = {"replicas": 2, "dtype": "float32", "engine_args": {"device": "cpu"}}
+    async with Fleet(folder_of("llama"), **settings) as fleet:
+        replies = await answers(fleet, requests)
+    assert {reply.replica for reply in replies} == {0, 1}
+    assert_same(replies, expected, "two replicas")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("name", ["wide_qwen2", "wide_qwen3_vl", "qwen3_moe"])
+async def test_on_a_gpu(folder_of, name, dtype):
+    requests = workload(1000, 8000, name in tiny.PROCESSORS)
+    base = {"device": "cuda", "dtype": dtype, "cache_tokens": 200_000}
+    expected = await assert_exact(folder_of(name), requests, 8000, 8448, **base)
+    if name != "qwen3_moe":
+        settings = {"replicas": 2, "dtype": dtype, "engine_args": {"cache_tokens": 50_000}}
+        async with Fleet(folder_of(name), **settings) as fleet:
+            replies = await answers(fleet, requests)
+        assert {reply.replica for reply in replies} == {0, 1}
+        assert_same(replies, expected, "two replicas on one card")
+
+
+async def test_a_processor_that_is_not_exact_is_reported(folder_of, monkeypatch):
+    multiply = Weight._multiply
+    monkeypatch.setattr(
+        Weight, "_multiply", lambda s, x: multiply(s, x) * (1 + 1e-6 * (len(x) > 64))
+    )
+    assert probes.LONGEST["cpu"] > 64
+    async with running(folder_of("llama")) as engine:
+        info = await engine.info()
+    assert info.exact is False
+    assert "vary with the batch" in info.notes[0]

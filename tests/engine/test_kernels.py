@@ -1,0 +1,169 @@
+"""Each kernel against torch, and against itself in a batch of another size."""
+
+import pytest
+import torch
+from torch.nn import functional
+
+from abreast.engine.batch import Size, pack, unpack
+from abreast.engine.kernels import kernels_for
+from abreast.engine.kernels.cpu import matmul as cpu_matmul
+from abreast.engine.kernels.records import Activation, Attention, Draw, Norm
+from abreast.engine.pages import PAGE, pages_for
+from abreast.engine.patterns import distance
+from abreast.engine.sequence import Piece, Prompt, Sequence
+
+both_dtypes = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+
+
+@pytest.fixture
+def kernels(device):
+    torch.manual_seed(0)
+    return kernels_for(torch.device(device))
+
+
+def assert_close(got, expected):
+    assert got.shape == expected.shape
+    assert distance(got, expected) < (1e-5 if got.dtype == torch.float32 else 0.01)
+
+
+def assert_rows_stand_alone(run, x, counts=(1, 2, 3, 17, 33, 65, 130, 257)):
+    whole = run(x)
+    for count in counts:
+        assert torch.equal(run(x[-count:].clone()), whole[-count:]), count
+
+
+@both_dtypes
+@pytest.mark.parametrize(("n", "k"), [(200, 1540), (1536, 2048)])
+def test_matmul(kernels, device, dtype, n, k):
+    x, weight, bias, residual = (
+        torch.randn(shape, device=device).to(dtype) for shape in ((600, k), (n, k), (n,), (600, n))
+    )
+    weight /= k**0.5
+    product = functional.linear(x.float(), weight.float(), bias.float())
+    gate, up = product.chunk(2, 1)
+    plain, gated = kernels.Weight(weight, bias), kernels.Weight(weight, bias, Activation(1.0))
+    assert_close(plain(x, residual), product + residual)
+    assert_close(gated(x), functional.silu(gate) * up)
+    assert_rows_stand_alone(plain, x)
+    assert_rows_stand_alone(gated, x)
+
+
+@pytest.mark.skipif(not torch.ops.mkldnn._is_mkldnn_bf16_supported(), reason="not even emulated")
+def test_matmul_on_bfloat16_instructions(monkeypatch):
+    monkeypatch.setattr(cpu_matmul, "has_bfloat16", lambda: True)
+    x, weight = torch.randn(300, 1536).bfloat16(), torch.randn(576, 1536).bfloat16()
+    assert_close(cpu_matmul.Weight(weight)(x), x.float() @ weight.float().T)
+    assert_rows_stand_alone(cpu_matmul.Weight(weight), x)
+
+
+@both_dtypes
+def test_norm_and_activation(kernels, device, dtype):
+    x, weight = (
+        4 * torch.randn(300, 203, device=device).to(dtype),
+        torch.randn(203).to(device, dtype),
+    )
+    norm, gelu = Norm(weight, 1e-5, 1.0), Activation(1.5957691216, 0.0713548163)
+    expected = functional.rms_norm(x.float(), [203], 1 + weight.float(), 1e-5)
+    assert_close(kernels.rms_norm(x, norm), expected)
+    assert_close(kernels.activate(x, gelu), functional.gelu(x.float(), approximate="tanh"))
+    assert_rows_stand_alone(lambda rows: kernels.rms_norm(rows, norm), x)
+    assert_rows_stand_alone(lambda rows: kernels.activate(rows, gelu), x)
+
+
+def attend(kernels, cache, queries, start, end, split_context=0):
+    sequence = Sequence(Prompt([0] * end), end + 1)
+    sequence.slot = 0
+    sequence.pages.extend(range(len(cache.keys) - 1, 0, -1))
+    tile = kernels.tile_tokens(cache.rules.heads // cache.rules.kv_heads)
+    packed = torch.from_numpy(pack([Piece(sequence, start, end, True)], end - start, tile))
+    size = Size(end - start, 1, end - start, split_context)
+    return kernels.attend(
+        queries[start:end], cache, unpack(packed.to(queries.device), size, None).layout
+    )
+
+
+def plain_attention(queries, keys, values, rules):
+    keys, values = (x.float().repeat_interleave(3, 1).transpose(0, 1) for x in (keys, values))
+    scores = queries.float().transpose(0, 1) @ keys.mT * rules.scale
+    if rules.softcap:
+        scores = rules.softcap * (scores / rules.softcap).tanh()
+    at = torch.arange(len(queries), device=queries.device)
+    back = at[:, None] - at
+    scores = scores.masked_fill((back < 0) | (back >= (rules.window or len(at))), -torch.inf)
+    if rules.sinks is not None:
+        scores = torch.cat([scores, rules.sinks[:, None, None].expand(-1, len(at), 1)], -1)
+    return (scores.softmax(-1)[..., : len(at)] @ values).transpose(0, 1)
+
+
+@both_dtypes
+@pytest.mark.parametrize("frills", [False, True])
+def test_attention(kernels, device, dtype, frills):
+    length, key_size, value_size = 2100, *((42, 24) if frills else (128, 128))
+    extras = (1030, 2.0, torch.randn(6, device=device)) if frills else (0, 0.0, None)
+    rules = Attention(6, 2, key_size, value_size, 0.2, *extras)
+    queries, keys, values = (
+        torch.randn(length, heads, size, device=device).to(dtype)
+        for heads, size in ((6, key_size), (2, key_size), (2, value_size))
+    )
+    cache = kernels.new_cache(rules, pages_for(length) + 1, keys)
+    at = torch.arange(length, device=device)
+    for stored, new in ((cache.keys, keys), (cache.values, values)):
+        stored.fill_(torch.nan)  # what lies past the end of a sequence must never be used
+        stored[pages_for(length) - at // PAGE, :, at % PAGE] = new
+
+    whole = attend(kernels, cache, queries, 0, length)
+    assert_close(whole, plain_attention(queries, keys, values, rules))
+    for start, end in [(0, 1), (7, 70), (1020, 1030), (2047, 2048), (2048, 2049), (2099, 2100)]:
+        for split_context in (0, 4096):
+            part = attend(kernels, cache, queries, start, end, split_context)
+            assert torch.equal(part, whole[start:end]), (start, split_context)
+
+
+def draws(kernels, logits, count, temperature=1.0, top_p=1.0, min_p=0.0, floor=-torch.inf):
+    settings = (torch.full((count,), float(x)) for x in (temperature, top_p, min_p, floor))
+    keys = torch.randint(-(2**31), 2**31, (2, count), generator=torch.Generator().manual_seed(1))
+    how = Draw(*(part.to(logits.device) for part in (*settings, *keys.int())))
+    return kernels.draw(logits.expand(count, -1), how)
+
+
+@pytest.mark.parametrize(
+    ("settings", "kept"),
+    [
+        ({}, 5),
+        ({"temperature": 0.5}, 5),
+        ({"top_p": 0.75}, 3),
+        ({"top_p": 0.01}, 1),
+        ({"min_p": 0.3}, 3),
+        ({"floor": -2.4}, 4),
+        ({"floor": -2.0, "top_p": 0.75}, 2),  # the nucleus is taken of what top-k leaves
+    ],
+)
+def test_draws_follow_the_distribution(kernels, device, settings, kept):
+    tokens, chances = [20, 3, 36, 0, 17], torch.tensor([0.4, 0.3, 0.15, 0.1, 0.05])
+    logits = torch.full((37,), -torch.inf)
+    logits[tokens] = chances.log()
+    counts = draws(kernels, logits.to(device), 20000, **settings).cpu().bincount(minlength=37)
+    expected = (chances[:kept].log() / settings.get("temperature", 1)).softmax(0)
+    assert counts[tokens[:kept]].sum() == 20000
+    assert (counts[tokens[:kept]] / 20000 - expected).abs().max() < 0.012
+
+
+def test_draws_do_not_depend_on_the_type_that_holds_the_logits(kernels, device):
+    logits = torch.randn(9001, device=device).bfloat16()
+    narrow, wide = (draws(kernels, x, 200, 0.7, 0.5) for x in (logits, logits.float()))
+    assert torch.equal(narrow, wide)
+    assert len(set(narrow.tolist())) > 100
+
+
+def test_greedy_takes_the_first_of_equals_and_reports_nan(kernels, device):
+    logits = torch.zeros(9001, device=device)
+    logits[[8999, 4100, 5000]] = 1
+    assert draws(kernels, logits, 1, temperature=0).tolist() == [4100]
+    for temperature in (0, 1):
+        assert draws(kernels, logits * torch.nan, 1, temperature, 0.5).tolist() == [-1]
+
+
+def test_logsumexp(kernels, device):
+    logits = 5 * torch.randn(300, 9001, device=device)
+    assert (kernels.logsumexp(logits) - logits.logsumexp(1)).abs().max() < 1e-5
+    assert_rows_stand_alone(kernels.logsumexp, logits)

@@ -1,0 +1,127 @@
+"""The scheduler and its pages, driven by a model of the cache in place of tensors."""
+
+from collections import Counter
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from abreast.engine.pages import PAGE, SCRATCH_PAGE, pages_for
+from abreast.engine.scheduler import Limits, Scheduler
+from abreast.engine.sequence import Prompt, PromptImage, Sequence
+
+SPAN = range(5, 12)
+
+
+@st.composite
+def requests(draw):
+    # Few distinct tokens and images, so that prefixes are often shared and often nearly so.
+    ids = [0] * draw(st.integers(0, 50)) + draw(
+        st.lists(st.integers(0, 1), min_size=1, max_size=30)
+    )
+    key = draw(st.sampled_from([None, b"one", b"two"])) if len(ids) > SPAN.stop else None
+    images = (PromptImage(key, np.array(SPAN), dict),) if key else ()
+    prompt = Prompt(ids, images, spans=(SPAN,) if key else ())
+    score = not key and draw(st.booleans())
+    sequence = Sequence(prompt, len(ids) + draw(st.integers(1, 60)), score=score)
+    return sequence, draw(st.integers(0, 20)), draw(st.none() | st.integers(0, 40))
+
+
+class Simulation:
+    """A cell of the cache holds all that its key and value would depend on."""
+
+    def __init__(self, limits):
+        self.scheduler = Scheduler(limits)
+        self.cells, self.scored, self.live, self.in_flight = {}, {}, set(), []
+
+    def step(self, overlap):
+        limits, pieces = self.scheduler.limits, self.scheduler.plan()
+        assert sum(piece.end - piece.start for piece in pieces) <= limits.step_tokens
+        assert sum(piece.samples + len(piece.scores) for piece in pieces) <= limits.logit_rows
+        self.check_pages()
+        written = [
+            self.cell(one.sequence, at) for one in pieces for at in range(one.start, one.end)
+        ]
+        assert len(set(written)) == len(written)
+        for piece in pieces:
+            assert not any(piece.end in span[1:] for span in piece.sequence.prompt.spans)
+            self.scored.setdefault(piece.sequence, []).extend(piece.scores)
+            for at in range(piece.start, piece.end):
+                self.cells[self.cell(piece.sequence, at)] = self.content(piece.sequence, at)
+        for piece in pieces:
+            for at in range(piece.end):
+                assert self.cells[self.cell(piece.sequence, at)] == self.content(piece.sequence, at)
+        self.record()
+        self.in_flight = [piece.sequence for piece in pieces if piece.samples]
+        for sequence in self.in_flight:
+            sequence.in_flight = True
+        if not overlap:
+            self.record()
+
+    def record(self):
+        for sequence in self.live.intersection(self.in_flight):
+            sequence.in_flight = False
+            sequence.ids.append(7)
+        for sequence in self.in_flight:
+            if len(sequence.ids) == sequence.limit:
+                self.end(sequence)
+        self.in_flight = []
+
+    def end(self, sequence):
+        if sequence in self.live:
+            self.live.remove(sequence)
+            self.scheduler.remove(sequence)
+
+    def cell(self, sequence, at):
+        return sequence.pages[at // PAGE], at % PAGE
+
+    def content(self, sequence, at):
+        keys = [image.key for image in sequence.prompt.images if at >= SPAN.start]
+        return keys, [*sequence.ids, 7][: at + 1]
+
+    def check_pages(self):
+        scheduler, pages = self.scheduler, self.scheduler.pages
+        held = Counter(page for sequence in scheduler.running for page in sequence.pages)
+        assert SCRATCH_PAGE not in held
+        assert held == {page: count for page, count in enumerate(pages.holders) if count}
+        assert len(held) + pages.free == pages.count
+        assert len({sequence.slot for sequence in scheduler.running}) == len(scheduler.running)
+        assert not any(sequence.pages for sequence in scheduler.waiting)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(
+    st.lists(requests(), min_size=1, max_size=8),
+    st.integers(1, 6),
+    st.integers(len(SPAN), 70),
+    st.integers(0, 8),
+    st.booleans(),
+    st.booleans(),
+)
+def test_every_request_ends_on_its_own_pages(work, slots, step_tokens, spare, cache, overlap):
+    pages = max(pages_for(sequence.limit) for sequence, _, _ in work) + spare
+    run = Simulation(Limits(slots, step_tokens, slots + 3, pages, cache))
+    wanted = {sequence: list(sequence.unscored) for sequence, _, _ in work}
+    for step in range(21 + 2 * sum(sequence.limit for sequence, _, _ in work)):
+        for sequence, arrival, patience in work:
+            if step == arrival:
+                run.live.add(sequence)
+                run.scheduler.add(sequence)
+            if patience is not None and step == arrival + patience:
+                run.end(sequence)
+        run.step(overlap)
+        if step > 20 and not run.live:
+            break
+    assert not run.live
+    assert run.scheduler.pages.free == pages
+    for sequence, _, patience in work:
+        if patience is None:
+            assert len(sequence.ids) == sequence.limit
+            assert run.scored[sequence] == wanted[sequence]
+
+
+def test_samples_of_one_prompt_share_its_prefill_within_a_step():
+    scheduler = Scheduler(Limits(4, 1000, 4, 100, True))
+    for _ in range(4):
+        scheduler.add(Sequence(Prompt(list(range(100))), 110))
+    assert [piece.end - piece.start for piece in scheduler.plan()] == [100, 4, 4, 4]
