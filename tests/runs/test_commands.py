@@ -80,6 +80,7 @@ def test_several_tasks_share_the_model_and_are_all_checked_first(abreast, model)
     assert abreast("eval", "m", a, b, "--out", "out")[0] == 0
     assert model.largest_batch == 2
     assert sorted(path.parent.name for path in Path("out").glob("*/summary.json")) == ["a", "b"]
+    assert "holds runs but is not one" in abreast("grade", "out")[2]
 
 
 def test_cuts_and_failures_stand_beside_the_score(abreast, model):

@@ -38,7 +38,7 @@ class Source:
         if path.is_file():
             self._open_file(task.encoding)
         elif path.is_dir():
-            self.folder, self._objects = path, _load_dataset(str(path), task)
+            self.folder, self._objects = path, _load_dataset(str(path.resolve()), task)
         elif is_hub_name(self.name):
             self._objects = _load_dataset(self.name, task)
         elif path.exists():

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from abreast import blocking
 from abreast.data.task import Data
+from abreast.errors import UsageError
 from abreast.graders import GraderSpec
 from abreast.model import Model
 from abreast.runs.files import RECORD
@@ -55,8 +56,13 @@ async def agrade(
 ) -> Run:
     """Score a run again in place, or make a run of data that already holds responses."""
     data = data.path if isinstance(data, Run) else data
-    if isinstance(data, str | os.PathLike) and Path(data, RECORD).exists():
-        return await regrade(Path(data), grader, {"out": out, "limit": limit} | settings, progress)
+    if isinstance(data, str | os.PathLike) and (folder := Path(data)).is_dir():
+        if (folder / RECORD).exists():
+            return await regrade(folder, grader, {"out": out, "limit": limit} | settings, progress)
+        if inner := next(folder.glob(f"*/{RECORD}"), None):
+            raise UsageError(
+                f"{folder} holds runs but is not one; name one, such as {inner.parent}"
+            )
     plan = await asyncio.to_thread(
         Plan, data, settings, grader=grader, limit=limit, with_responses=True
     )
