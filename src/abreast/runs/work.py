@@ -37,7 +37,8 @@ class Work:
         self._run, self._journal, self._progress = run, journal, progress
         self._model, self._grader = model, grader
         self._probe = model and ReasoningProbe(model)
-        window = 2 * slots  # so the model always has the next request at hand
+        # The next request is always at hand, and a fleet sees enough rows to start long ones early.
+        window = (1 + min(run.record.samples, 16)) * slots
         self._generating = asyncio.Semaphore(window)
         self._grading = asyncio.Semaphore(grader.slots if grader else 1)
         self._unfinished = asyncio.Semaphore(window + _GRADING_BACKLOG)
