@@ -9,8 +9,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from abreast import Run
+from abreast import Fleet, Run, aevaluate
 from abreast.model import sample_seed
+from tests.data.reading import png
+from tests.fakes.engine import FakeEngine
 from tests.fakes.serving import FAKE_BUILTIN, alive, until
 
 ROWS = 300
@@ -45,3 +47,15 @@ async def test_a_stopped_run_leaves_no_process_and_resumes_on_other_replicas(sto
     expected = [f"row {n}|{sample_seed(0, n, 0)}" for n in range(ROWS)]
     assert [result.text for result in run.results()] == expected
     assert [start.fleet["replicas"] for start in run.record.starts] == [None, 2]
+
+
+async def test_attached_servers_are_evaluated_and_resumed():
+    engines = [await FakeEngine().start(0) for _ in range(2)]
+    rows = [{"prompt": "<image>red", "image": png(), "answer": "x"}, {"prompt": "b", "answer": "x"}]
+    for count in (1, 2):
+        async with Fleet(url=[engine.url for engine in engines[:count]]) as fleet:
+            run = await aevaluate(fleet, rows, limit=count)
+    for engine in engines:
+        await engine.stop()
+    assert (run.summary.scored, run.summary.reused) == (2, 1)
+    assert "weights cannot be checked" in run.summary.notes[-1]

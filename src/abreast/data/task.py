@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import yaml
 
 from abreast.data.columns import ROLES
 from abreast.data.text import find_encoding, open_text
@@ -91,6 +90,8 @@ def _task_file(name: str) -> Path | None:
 
 
 def _load(path: Path) -> Task:
+    import yaml
+
     try:
         with open_text(path, find_encoding(path)) as file:
             fields = yaml.safe_load(file)

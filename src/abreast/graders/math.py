@@ -1,7 +1,6 @@
 """The math graders: find the answer here, and compare it in a worker process."""
 
 import re
-from importlib.metadata import PackageNotFoundError, version
 
 from abreast.errors import UsageError
 from abreast.graders.answers import final_text, has_box, last_box, statements, undecorated
@@ -29,6 +28,8 @@ class MathGrader:
     """`strict` follows slime: only the last box counts, wherever it is, and nothing is rounded."""
 
     def __init__(self, *, strict: bool = False, seconds: float = 5) -> None:
+        from importlib.metadata import PackageNotFoundError, version
+
         self.name = "math-strict" if strict else "math"
         try:
             self.fingerprint = f"{self.name}/{_RULES}/math-verify {version('math-verify')}"
