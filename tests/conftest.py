@@ -1,4 +1,4 @@
 import os
 
-# Engines that run inside the tests get the setting that replicas are launched with.
+# Tests share the cores among many processes, where spinning OpenMP threads would starve the rest.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")

@@ -126,9 +126,9 @@ async def test_on_a_gpu(folder_of, name, dtype):
 
 
 async def test_a_processor_that_is_not_exact_is_reported(folder_of, monkeypatch):
-    multiply = Weight._multiply
+    call = Weight.__call__
     monkeypatch.setattr(
-        Weight, "_multiply", lambda s, x: multiply(s, x) * (1 + 1e-6 * (len(x) > 64))
+        Weight, "__call__", lambda w, x, *rest: call(w, x, *rest) * (1 + 1e-6 * (x.shape[-2] > 64))
     )
     assert probes.LONGEST["cpu"] > 64
     async with running(folder_of("llama")) as engine:

@@ -1,4 +1,8 @@
-"""How many pages of KV cache a replica can afford."""
+"""How many pages of KV cache a replica can afford, and giving back what loading used."""
+
+import ctypes
+import gc
+import platform
 
 import psutil
 import torch
@@ -28,6 +32,13 @@ def affordable_pages(
         # Measured against the total, a share is the same whichever replica starts first.
         spare = min(free, total * share - torch.cuda.memory_reserved() - _CUDA_CONTEXT) - work
     return max(0, int(spare // runner.cache.page_bytes))
+
+
+def release_host_memory() -> None:
+    """glibc would keep the memory of the weights that packed ones have replaced."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _step_bytes(runner: PagedRunner, step_tokens: int, logit_rows: int) -> int:

@@ -16,7 +16,7 @@ from abreast.engine.image_prompts import sees_whole_images
 from abreast.engine.kernels import kernels_for
 from abreast.engine.layers import VendorWeight
 from abreast.engine.loading import Checkpoint, choose_device, load_checkpoint
-from abreast.engine.memory import affordable_pages
+from abreast.engine.memory import affordable_pages, release_host_memory
 from abreast.engine.paged import PagedRunner
 from abreast.engine.pages import PAGE, pages_for
 from abreast.engine.plain import PlainRunner
@@ -28,7 +28,7 @@ from abreast.errors import UsageError
 from abreast.settings import EngineSettings
 
 _SLOTS = {"cpu": 64, "cuda": 512}
-_STEP_TOKENS = {"cpu": 1024, "cuda": 8192}
+_STEP_TOKENS = {"cpu": 512, "cuda": 8192}
 _LOGIT_ROWS = 64  # at least, so that few slots do not slow the scoring of a prompt
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention"}
 # The test suite compares these with the plain forward. Others are tried on an image at load.
@@ -96,6 +96,7 @@ def _paged(checkpoint: Checkpoint, settings: EngineSettings) -> Loaded:
         _log.exception("the paged path failed")
         raise NotPageable(f"the paged path raised {type(error).__name__} (see the log)") from error
 
+    release_host_memory()
     pages = _pages(runner, settings, Limits(slots, step_tokens, logit_rows, 0, True), context)
     context = _fit_context(context, pages, settings, notes)
     runner.cache.resize(max(pages, probes.PAGES))

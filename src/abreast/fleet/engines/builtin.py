@@ -26,7 +26,7 @@ class Builtin:
         if settings.engine_command:
             command = executable(settings, sys.executable)
             command += ["-P", "-m", "abreast.replica"] if len(command) == 1 else []
-        return Launch([*command, str(port), engine], _import_path(), place)
+        return Launch([*command, str(port), engine], _tuning() | _import_path(), place)
 
     def slots(self, settings: FleetSettings) -> int | None:
         return None
@@ -51,6 +51,19 @@ def _engine_settings(settings: FleetSettings, place: Place) -> EngineSettings:
         return msgspec.convert(values, EngineSettings)
     except msgspec.ValidationError as error:
         raise UsageError(f"bad engine setting: {error}".replace("`$.", "`")) from None
+
+
+def _tuning() -> dict[str, str | None]:
+    """Settings that the C libraries read as they load. The user's own win."""
+    defaults = {
+        # OpenMP threads wait by spinning. Its default is ten times this, which stalls every
+        # step when another program, such as a grader, wants the same cores.
+        "GOMP_SPINCOUNT": "30000",
+        # Keep a step's freed arrays for the next step, rather than fault them in again.
+        "MALLOC_MMAP_THRESHOLD_": str(2**24),
+        "MALLOC_TRIM_THRESHOLD_": str(2**27),
+    }
+    return {name: os.getenv(name, value) for name, value in defaults.items()}
 
 
 def _import_path() -> dict[str, str | None]:

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import torch
 from numba import prange
 from torch import Tensor
 
@@ -68,9 +67,8 @@ def attend(queries: Tensor, cache: LayerCache, layout: Layout) -> Tensor:
     """[tokens, heads, key_size] to [tokens, heads, value_size]."""
     rules = cache.rules
     out = queries.new_empty(len(queries), rules.heads, rules.value_size)
-    sinks = torch.full((rules.heads,), -torch.inf) if rules.sinks is None else rules.sinks
     _attend(
-        flat((queries.float() * rules.scale).contiguous()),
+        flat(queries.float().contiguous()) * rules.scale,
         flat(cache.keys.mT),
         flat(cache.values),
         layout.positions.numpy(),
@@ -79,7 +77,9 @@ def attend(queries: Tensor, cache: LayerCache, layout: Layout) -> Tensor:
         layout.table.numpy(),
         (rules.heads, rules.kv_heads, rules.key_size, rules.value_size, rules.window),
         rules.softcap,
-        flat(sinks.float()),
+        np.full(rules.heads, -np.inf, np.float32)
+        if rules.sinks is None
+        else flat(rules.sinks.float()),
         flat(out),
     )
     return out

@@ -1,10 +1,12 @@
-"""Matrix products through oneDNN, on weights that are packed once."""
+"""Matrix products on weights that are packed once."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 
 import torch
 from torch import Tensor
 
+from abreast.engine.kernels.cpu import panels
 from abreast.engine.kernels.cpu.rows import activate
 from abreast.engine.kernels.records import Activation
 
@@ -24,28 +26,36 @@ class Weight:
         self, weight: Tensor, bias: Tensor | None = None, activation: Activation | None = None
     ) -> None:
         self._dtype = weight.dtype if has_bfloat16() else torch.float32
-        self._bias = None if bias is None else bias.to(self._dtype)
         self._activation = activation
-        self._weight = weight.to(self._dtype).contiguous()
-        if torch.backends.mkldnn.is_available():
-            self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, _TYPICAL_ROWS)
+        self._multiply = _packed(
+            weight, None if bias is None else bias.to(self._dtype), self._dtype
+        )
 
     def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        rows = x.reshape(-1, x.shape[-1]).to(self._dtype)
-        # A single row would take oneDNN's matrix-vector path, which sums in another order.
-        out = self._multiply(rows) if len(rows) > 1 else self._multiply(rows.repeat(2, 1))[:1]
-        out = out.to(x.dtype).view(*x.shape[:-1], -1)
+        if x.dtype == self._dtype:
+            out = self._multiply(x)
+        else:
+            out = self._multiply(x.to(self._dtype)).to(x.dtype)
         if self._activation:
             return activate(out, self._activation, gated=True)
         return out if residual is None else out.add_(residual)
 
-    def _multiply(self, rows: Tensor) -> Tensor:
-        if not self._weight.is_mkldnn:
-            return torch.nn.functional.linear(rows, self._weight, self._bias)
-        out: Tensor = torch.ops.mkldnn._linear_pointwise(
-            rows, self._weight, self._bias, "none", [], ""
-        )
-        return out
+
+def _packed(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
+    if dtype == torch.float32 and panels.can_hold(weight):
+        return partial(panels.multiply, panels.pack(weight), len(weight), bias)
+    weight = weight.to(dtype).contiguous()
+    if not torch.backends.mkldnn.is_available():
+        return partial(torch.nn.functional.linear, weight=weight, bias=bias)
+    return partial(_onednn, torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS), bias)
+
+
+def _onednn(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
+    if x.numel() == x.shape[-1]:
+        # A single row would take the matrix-vector path, which sums in another order.
+        return _onednn(weight, bias, torch.stack([x, x]))[0]
+    out: Tensor = torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
+    return out
 
 
 class ExpertWeights:

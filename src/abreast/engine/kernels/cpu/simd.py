@@ -20,14 +20,14 @@ kernel = numba.njit(parallel=True, nogil=True, cache=True, error_model="numpy")
 function = numba.njit(nogil=True, cache=True, error_model="numpy")
 
 _FLOAT, _INT, _SHORT = ir.FloatType(), ir.IntType(32), ir.IntType(16)
-_FLOATS, _INTS, _SHORTS = (ir.VectorType(kind, LANES) for kind in (_FLOAT, _INT, _SHORT))
+FLOATS, INTS, _SHORTS = (ir.VectorType(kind, LANES) for kind in (_FLOAT, _INT, _SHORT))
 
 
 def flat(tensor: torch.Tensor) -> Any:
     """A contiguous tensor as an array that `load` and `store` accept."""
     if tensor.dtype == torch.bfloat16:
         tensor = tensor.view(torch.uint16)
-    return tensor.view(-1).numpy()
+    return tensor.numpy().reshape(-1, copy=False)
 
 
 class _Vector(types.Type):
@@ -36,24 +36,24 @@ class _Vector(types.Type):
 
 
 _VECTOR = _Vector()
-register_model(_Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+register_model(_Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, FLOATS))
 
 
-def _ints(value: int) -> Any:
-    return ir.Constant(_INTS, [value] * LANES)
+def ints(value: int) -> Any:
+    return ir.Constant(INTS, [value] * LANES)
 
 
-def _floats(value: float) -> Any:
-    return ir.Constant(_FLOATS, [ir.Constant(_FLOAT, value)] * LANES)
+def floats(value: float) -> Any:
+    return ir.Constant(FLOATS, [ir.Constant(_FLOAT, value)] * LANES)
 
 
-def _spread(builder: Any, value: Any) -> Any:
+def spread(builder: Any, value: Any) -> Any:
     empty = ir.Constant(ir.VectorType(value.type, LANES), None)
-    return builder.shuffle_vector(builder.insert_element(empty, value, _INT(0)), empty, _ints(0))
+    return builder.shuffle_vector(builder.insert_element(empty, value, _INT(0)), empty, ints(0))
 
 
-def _call(builder: Any, name: str, *vectors: Any) -> Any:
-    kind = ir.FunctionType(_FLOATS, [_FLOATS] * len(vectors))
+def call(builder: Any, name: str, *vectors: Any) -> Any:
+    kind = ir.FunctionType(FLOATS, [FLOATS] * len(vectors))
     llvm = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32")
     return builder.call(llvm, vectors)
 
@@ -63,21 +63,21 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> A
 
 
 def _widen(builder: Any, stored: Any) -> Any:
-    if stored.type == _FLOATS:
+    if stored.type == FLOATS:
         return stored
-    return builder.bitcast(builder.shl(builder.zext(stored, _INTS), _ints(16)), _FLOATS)
+    return builder.bitcast(builder.shl(builder.zext(stored, INTS), ints(16)), FLOATS)
 
 
 def _to_bfloat16(builder: Any, vector: Any) -> Any:
     """Round to nearest, ties to even."""
-    bits = builder.bitcast(vector, _INTS)
-    odd = builder.and_(builder.lshr(bits, _ints(16)), _ints(1))
-    rounded = builder.add(bits, builder.add(odd, _ints(0x7FFF)))
-    return builder.trunc(builder.lshr(rounded, _ints(16)), _SHORTS)
+    bits = builder.bitcast(vector, INTS)
+    odd = builder.and_(builder.lshr(bits, ints(16)), ints(1))
+    rounded = builder.add(bits, builder.add(odd, ints(0x7FFF)))
+    return builder.trunc(builder.lshr(rounded, ints(16)), _SHORTS)
 
 
 def _stored_as(array: Any) -> Any:
-    return _FLOATS if array.dtype == types.float32 else _SHORTS
+    return FLOATS if array.dtype == types.float32 else _SHORTS
 
 
 def _copy(builder: Any, target: Any, source: Any, count: Any) -> None:
@@ -113,7 +113,7 @@ def store(_: Any, array: Any, index: Any, count: Any, vector: Any) -> Any:
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> None:
         kind, count = _stored_as(array), args[2]
-        value = args[3] if kind == _FLOATS else _to_bfloat16(builder, args[3])
+        value = args[3] if kind == FLOATS else _to_bfloat16(builder, args[3])
         target = _address(context, builder, array, *args[:2])
         spare = cgutils.alloca_once(builder, kind)
         with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES))) as (full, part):
@@ -128,12 +128,12 @@ def store(_: Any, array: Any, index: Any, count: Any, vector: Any) -> Any:
 
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
-    return _VECTOR(types.float32), lambda _, builder, __, args: _spread(builder, args[0])
+    return _VECTOR(types.float32), lambda _, builder, __, args: spread(builder, args[0])
 
 
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
-    return _VECTOR(a, b, c), lambda _, builder, __, args: _call(builder, "fma", *args)
+    return _VECTOR(a, b, c), lambda _, builder, __, args: call(builder, "fma", *args)
 
 
 def _larger(builder: Any, a: Any, b: Any) -> Any:
@@ -150,19 +150,19 @@ def exp(_: Any, x: Any) -> Any:
     """Within about one unit in the last place. Zero below -87, and constant above 88."""
 
     def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        high = _floats(88)
+        high = floats(88)
         x = builder.select(builder.fcmp_ordered(">", args[0], high), high, args[0])
-        tiny = builder.fcmp_ordered("<", x, _floats(-87))
-        twos = _call(builder, "rint", builder.fmul(x, _floats(1.4426950409)))
-        rest = _call(builder, "fma", twos, _floats(-0.693359375), x)  # ln 2, in two parts
-        rest = _call(builder, "fma", twos, _floats(2.12194440e-4), rest)
-        series = _floats(1 / 5040)
+        tiny = builder.fcmp_ordered("<", x, floats(-87))
+        twos = call(builder, "rint", builder.fmul(x, floats(1.4426950409)))
+        rest = call(builder, "fma", twos, floats(-0.693359375), x)  # ln 2, in two parts
+        rest = call(builder, "fma", twos, floats(2.12194440e-4), rest)
+        series = floats(1 / 5040)
         for factorial in (720, 120, 24, 6, 2, 1, 1):
-            series = _call(builder, "fma", series, rest, _floats(1 / factorial))
+            series = call(builder, "fma", series, rest, floats(1 / factorial))
         # Adding 2**23 leaves a small whole number in the low bits of a float.
-        exponent = builder.bitcast(builder.fadd(twos, _floats(2**23 + 127)), _INTS)
-        power = builder.bitcast(builder.shl(exponent, _ints(23)), _FLOATS)
-        return builder.select(tiny, _floats(0), builder.fmul(series, power))
+        exponent = builder.bitcast(builder.fadd(twos, floats(2**23 + 127)), INTS)
+        power = builder.bitcast(builder.shl(exponent, ints(23)), FLOATS)
+        return builder.select(tiny, floats(0), builder.fmul(series, power))
 
     return _VECTOR(x), build
 
@@ -171,7 +171,7 @@ def _reduction(combine: Any) -> Any:
     def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
         vector = args[0]
         for distance in (8, 4, 2, 1):
-            partners = ir.Constant(_INTS, [lane ^ distance for lane in range(LANES)])
+            partners = ir.Constant(INTS, [lane ^ distance for lane in range(LANES)])
             vector = combine(builder, vector, builder.shuffle_vector(vector, vector, partners))
         return builder.extract_element(vector, _INT(0))
 
