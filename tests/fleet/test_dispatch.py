@@ -122,7 +122,9 @@ def test_later_arrivals_cannot_starve_a_short_row():
         queue.push(job)
     queue.learn(queue.pop(0), 0.001)
     queue.push(Job(1, []))
-    assert queue.pop(1) is short[1]
+    assert queue.pop(1).prompt == 1  # still part of the same burst
+    queue.push(Job(2, []))
+    assert queue.pop(5) is short[1]
 
 
 async def test_an_idle_replica_takes_over_from_a_slow_one(stage):

@@ -149,7 +149,9 @@ async def test_an_attached_server_that_goes_away_is_reported_and_awaited(stage):
     await engine.stop()
     with pytest.raises(ReplicaError, match=f"no replica is left.*listening at {engine.url}"):
         await fleet.agenerate(["a"])
-    await stage.engine(port=engine.port)
+    impostor = await stage.engine(name="other", port=engine.port)
+    await until(lambda: "now serves other" in fleet.workers()[0].reason)
+    impostor.entry["id"] = "fake"
     await until(lambda: states(fleet) == ["ready"])
 
 

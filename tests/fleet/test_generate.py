@@ -1,5 +1,7 @@
 import asyncio
 import logging
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 
@@ -86,6 +88,29 @@ def test_threads_and_running_loops_share_a_fleet(monkeypatch):
     assert texts == [[f"{thread} {i}" for i in range(4)] for thread in range(16)]
     with pytest.raises(UsageError, match="closed"):
         fleet.generate(["late"])
+
+
+FORKS = """
+import abreast, os, sys
+fleet = abreast.Fleet(url=sys.argv[1])
+fleet.generate(["a"])
+if os.fork() == 0:
+    try:
+        fleet.generate(["b"])
+    except abreast.UsageError as error:
+        print(error, flush=True)
+    os._exit(0)
+os.wait()
+print(fleet.generate(["c"])[0].text)
+"""
+
+
+async def test_a_fork_gets_an_error_and_an_unclosed_fleet_ends_quietly(stage):
+    server = await stage.serve(FakeModel())
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", FORKS, server.url]
+    ran = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True)
+    refusal, reply = ran.stdout.splitlines()
+    assert ("after a fork" in refusal, reply, ran.stderr) == (True, "c", "")
 
 
 async def test_closing_a_stream_cancels_the_work(stage):

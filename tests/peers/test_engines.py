@@ -92,6 +92,8 @@ async def test_the_openai_client_through_the_gateway(stage, fleet):
         endings = [c.index async for e in events for c in e.choices if c.finish_reason]
         with pytest.raises(openai.BadRequestError):
             await client.chat.completions.create(**body | chat("a " * 300))
+    _, tokenized = await stage.call(gateway, "/tokenize", {"prompt": "The capital of"})
+    assert tokenized["tokens"] == [504, 3575, 282]
     assert (whole.choices[0].message.content, sorted(endings)) == ("2 + 3", [0, 1])
 
 

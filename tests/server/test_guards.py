@@ -72,6 +72,7 @@ async def test_only_data_urls_reach_an_engine(stage, part):
     engine = await stage.engine()
     gateway = await stage.serve(await stage.attach(engine))
     assert "is not a data URL" in await refused(stage, gateway, chat([part]))
+    assert "over the limit" in await refused(stage, gateway, showing(data_url(png((9000, 9000)))))
     assert engine.bodies == []
     native = await stage.attach(await stage.serve(FakeModel()))
     with pytest.raises(RequestError, match="an image part must be"):

@@ -1,9 +1,13 @@
+import io
 import json
+import random
 
 import openai
 import pytest
 from aiohttp import web
+from PIL import Image
 
+from abreast.wire.content import data_url
 from tests.fakes.engine import event, piece, refusal, send_stream
 from tests.fakes.serving import chat
 
@@ -29,6 +33,19 @@ async def test_tools_and_unknown_fields_pass_both_ways(stage):
         assert engine.bodies[-1] | {"seed": 0} == body | {"seed": 0}
     assert [type(sent["seed"]) for sent in engine.bodies] == [int] * 3
     assert engine.bodies[-1]["seed"] == 0
+
+
+@pytest.mark.parametrize("seed", [{}, {"seed": None}])
+@pytest.mark.parametrize("note", [b"", b"x" * 20_000], ids=["plain", "late header"])
+async def test_a_large_image_arrives_whole(stage, seed, note):
+    file = io.BytesIO()
+    noise = Image.frombytes("L", (600, 600), random.Random(0).randbytes(600 * 600))
+    noise.save(file, "JPEG", comment=note)
+    image = {"type": "image_url", "image_url": {"url": data_url(file.getvalue())}}
+    body = chat([image, {"type": "text", "text": ";base64," + '雪"' * 9000}, image], **seed)
+    engine = await stage.engine()
+    assert (await stage.call(await gateway_to(stage, engine), CHAT, body))[0] == 200
+    assert engine.bodies[0]["messages"] == body["messages"]
 
 
 async def test_a_4xx_is_relayed_as_it_is_and_not_retried(stage):

@@ -1,6 +1,8 @@
 """Fleet: a Model made of Models."""
 
 import asyncio
+import atexit
+import os
 from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -104,6 +106,11 @@ class Fleet:
         return await (await self._started()).relay(call, emit)
 
     async def _started(self) -> "Pool":
+        if self._is_inherited():
+            raise UsageError(
+                "a Fleet cannot be used after a fork: use threads, or run `abreast serve` "
+                "and give each process a Fleet(url=...) of its own"
+            )
         if self._pool and self._pool.started and not self._closed:
             return self._pool
         return await blocking.call(self._start())
@@ -113,14 +120,20 @@ class Fleet:
 
         if self._closed:
             raise UsageError("this Fleet is closed: make a new one")
-        self._pool = self._pool or Pool(self.settings, self._url_key)
+        if self._pool is None:
+            self._pool = Pool(self.settings, self._url_key)
+            atexit.register(self.close)
         await self._pool.start()
         return self._pool
 
     async def _close(self) -> None:
         self._closed = True
-        if self._pool:
+        atexit.unregister(self.close)
+        if self._pool and not self._is_inherited():
             await self._pool.close()
+
+    def _is_inherited(self) -> bool:
+        return self._pool is not None and self._pool.owner != os.getpid()
 
     async def _answer(self, request: Request, emit: Callable[[Chunk], object]) -> None:
         await (await self._started()).answer(request, emit)

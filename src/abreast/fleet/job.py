@@ -1,6 +1,8 @@
 """A request as the dispatcher sees it."""
 
 import asyncio
+import contextlib
+from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -71,7 +73,8 @@ def _text(prompt: Any, pictures: list[Any]) -> str:
         case str():
             return prompt
         case [int(), *_]:
-            return str(prompt)
+            with contextlib.suppress(TypeError, OverflowError):
+                return array("i", prompt).tobytes().decode("latin-1")  # 4 characters a token
         case list():
             return "\n".join([_text(item, pictures) for item in prompt])
         case {"content": inner} | {"text": inner}:

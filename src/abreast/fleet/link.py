@@ -3,7 +3,7 @@
 import ipaddress
 import os
 import urllib.request
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,7 +16,7 @@ from abreast.wire import sse
 from abreast.wire.failures import error_for, error_message
 
 ASK_SECONDS = 10.0  # for anything but generation
-_JSON = {"Content-Type": "application/json"}
+_COPY_BYTES = 1 << 16  # above this, copying a body costs more than a second write
 _ASK = aiohttp.ClientTimeout(total=ASK_SECONDS)
 
 
@@ -62,19 +62,16 @@ class Link:
 
     @asynccontextmanager
     async def open(
-        self, path: str, body: bytes | None = None, **options: Any
+        self, path: str, *body: bytes | memoryview, **options: Any
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """GET, or POST a body. Leaving before the reply's end closes the connection."""
-        method, headers = ("GET", None) if body is None else ("POST", _JSON)
-        data = body and aiohttp.BytesPayload(body)
+        """GET, or POST a body in pieces. Leaving before the reply's end closes the connection."""
+        if body:
+            size = sum(map(len, body))
+            options["headers"] = {"Content-Type": "application/json", "Content-Length": str(size)}
+            options["data"] = b"".join(body) if size < _COPY_BYTES else _one_by_one(body)
         try:
             async with self.session.request(
-                method,
-                self.url + path,
-                data=data,
-                headers=headers,
-                allow_redirects=False,
-                **options,
+                "POST" if body else "GET", self.url + path, allow_redirects=False, **options
             ) as response:
                 yield response
         except (aiohttp.ClientError, OSError) as error:
@@ -91,9 +88,9 @@ class Link:
             return Silent(f"{self.url} does not answer")
         return ReplicaError(f"the connection to {self.url} broke: {error or type(error).__name__}")
 
-    async def ask(self, path: str, body: bytes | None = None) -> bytes:
+    async def ask(self, path: str, *body: bytes) -> bytes:
         """The reply to a quick question."""
-        async with self.open(path, body, timeout=_ASK) as response:
+        async with self.open(path, *body, timeout=_ASK) as response:
             if response.status != 200:
                 raise await failure(response)
             return await response.read()
@@ -101,7 +98,8 @@ class Link:
     async def fetch(self, path: str, body: Any = None) -> dict[str, Any]:
         """An optional route's JSON object, or an empty one."""
         try:
-            found = msgspec.json.decode(await self.ask(path, body and msgspec.json.encode(body)))
+            posted = [msgspec.json.encode(body)] if body else []
+            found = msgspec.json.decode(await self.ask(path, *posted))
         except (AbreastError, ValueError):
             return {}
         return found if isinstance(found, dict) else {}
@@ -128,6 +126,11 @@ class Link:
 
     async def aclose(self) -> None:
         await self.session.close()
+
+
+async def _one_by_one(pieces: Iterable[bytes | memoryview]) -> AsyncIterator[bytes | memoryview]:
+    for piece in pieces:
+        yield piece
 
 
 async def failure(response: aiohttp.ClientResponse) -> AbreastError:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import resource
 import shutil
 import socket
@@ -16,6 +17,8 @@ from abreast.fleet.process import HOST, reserve_port
 from abreast.fleet.replica import Origin
 from abreast.fleet.settings import FleetSettings
 
+_UNREPORTED_SLOTS = 128
+
 
 class Origins:
     """Holds the replicas' ports and log folder until it is closed."""
@@ -25,7 +28,8 @@ class Origins:
         self._ports: list[socket.socket] = []
         self._temporary: Path | None = None
         if settings.url:
-            self.all = [Origin(url=url, key=url_key) for url in settings.url]
+            slots = _unreported_slots(settings, len(settings.url))
+            self.all = [Origin(url=url, slots=slots, key=url_key) for url in settings.url]
             return
         try:
             self.all = self._to_launch(settings)
@@ -54,6 +58,7 @@ class Origins:
             port = self._ports[-1].getsockname()[1]
             origin = Origin(
                 url=f"http://{HOST}:{port}",
+                slots=launcher.slots(settings) or _unreported_slots(settings, len(places)),
                 launch=launcher.launch(settings, place, port),
                 log=folder / f"replica-{index}.log",
                 turn=turns[place.gpus] if place.gpus and launcher.measures_memory else None,
@@ -71,6 +76,10 @@ class Origins:
         except OSError as error:
             raise UsageError(f"cannot write logs: {error}; choose another --log-dir") from None
         return Path(given)
+
+
+def _unreported_slots(settings: FleetSettings, replicas: int) -> int:
+    return math.ceil(settings.concurrency / replicas) if settings.concurrency else _UNREPORTED_SLOTS
 
 
 def _allow_many_connections() -> None:

@@ -1,7 +1,7 @@
 """A running fleet. All of it lives on the background loop."""
 
 import asyncio
-import math
+import os
 from collections import Counter
 from collections.abc import Callable
 from contextlib import aclosing
@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from abreast.errors import AbreastError, ReplicaError, UsageError
 from abreast.fleet import balance
 from abreast.fleet.dispatch import Dispatcher
-from abreast.fleet.engines import LAUNCHERS
 from abreast.fleet.hub import check_model_name
 from abreast.fleet.job import job_for
 from abreast.fleet.origins import Origins
@@ -23,7 +22,6 @@ from abreast.model import Chunk, ModelInfo, Request
 if TYPE_CHECKING:
     from abreast.fleet.relay import Call, Reply
 
-UNREPORTED_SLOTS = 128
 _PROMPT_FIELDS = ("messages", "prompt", "text", "input_ids")
 
 
@@ -40,6 +38,7 @@ class Pool:
         self._closing: asyncio.Task[None] | None = None
         self._tasks: list[asyncio.Task[None]] = []
         self.started = False
+        self.owner = os.getpid()
 
     async def start(self) -> None:
         """Wait for every replica. If one does not start, none is left running."""
@@ -90,8 +89,7 @@ class Pool:
         job = job_for(prompt, weight=call.choices)
 
         async def attempt(replica: Replica) -> "Reply | None":
-            if not isinstance(replica.remote, OutsideRemote):
-                raise ReplicaError(f"{replica} now runs another engine")
+            assert isinstance(replica.remote, OutsideRemote)
             return await relay(replica.remote, job, call, emit)
 
         return await self._dispatcher.run(job, attempt)
@@ -133,21 +131,11 @@ class Pool:
             for start in starts:
                 start.cancel()
             await asyncio.gather(*starts, return_exceptions=True)
-        for replica in self.replicas:
-            replica.room = replica.slots = replica.info.slots or self._unreported_slots()
         self.info = self._describe()
         self._tasks = [asyncio.create_task(replica.keep_alive()) for replica in self.replicas]
         if len(self.replicas) > 1 and self.info.engine == "builtin":
             self._tasks.append(asyncio.create_task(self._keep_balanced()))
         self.started = True
-
-    def _unreported_slots(self) -> int:
-        settings = self._settings
-        if not settings.url and (slots := LAUNCHERS[settings.engine].slots(settings)):
-            return slots
-        if settings.concurrency:
-            return math.ceil(settings.concurrency / len(self.replicas))
-        return UNREPORTED_SLOTS
 
     def _describe(self) -> ModelInfo:
         infos = [replica.info for replica in self.replicas]

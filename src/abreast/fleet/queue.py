@@ -2,7 +2,7 @@
 
 A run ends when its longest reply does, so long replies should start first. Samples of one row
 have similar lengths: each row's first sample goes ahead, and the rest follow, longest row first.
-Jobs are reordered only within a round, which is what had arrived when the last round ran out.
+Jobs are reordered only within a round: what arrives until soon after the last round ran out.
 So no job is passed over for ever, and jobs with different prompts stay in order of arrival.
 """
 
@@ -12,6 +12,8 @@ import weakref
 from collections import OrderedDict, deque
 
 from abreast.fleet.job import Job
+
+_OPEN_SECONDS = 2.0  # a burst from many connections takes a moment to arrive
 
 
 class Row:
@@ -26,7 +28,8 @@ class Row:
 class Queue:
     def __init__(self) -> None:
         self._rows: weakref.WeakValueDictionary[int, Row] = weakref.WeakValueDictionary()
-        self._next_round: list[Job] = []
+        self._arrivals: list[Job] = []
+        self._open_until = 0.0
         self._untried: deque[Row] = deque()
         self._trying: OrderedDict[Row, float] = OrderedDict()  # by start, so the first is longest
         self._measured: list[tuple[float, int, Row]] = []  # a heap, longest first
@@ -34,11 +37,13 @@ class Queue:
 
     def push(self, job: Job) -> None:
         job.row = self._rows.setdefault(job.prompt, Row())
-        self._next_round.append(job)
+        self._arrivals.append(job)
 
     def pop(self, now: float) -> Job | None:
         if not (self._untried or self._trying or self._measured):
-            self._start_round()
+            self._open_until = now + _OPEN_SECONDS
+        if self._arrivals and now <= self._open_until:
+            self._admit()
         if self._untried:
             row = self._untried.popleft()
             row.started = now
@@ -66,8 +71,8 @@ class Queue:
             if self._trying.pop(row, None) is not None:
                 self._file(row)
 
-    def _start_round(self) -> None:
-        jobs, self._next_round = self._next_round, []
+    def _admit(self) -> None:
+        jobs, self._arrivals = self._arrivals, []
         for job in jobs:
             assert job.row
             if not job.row.waiting:

@@ -22,7 +22,7 @@ _FINISHED = re.compile(rb'"finish_reason": ?["{]')
 class Call(Struct, frozen=True, kw_only=True):
     path: str
     body: bytes  # a JSON object, as the client sent it
-    fields: dict[str, Any]  # the same, decoded
+    fields: dict[str, Any]  # the same, decoded; long data URLs may be shortened
     additions: dict[str, Any] = {}  # fields to set, such as a seed
     choices: int = 1
 
@@ -39,7 +39,7 @@ async def relay(
     remote: OutsideRemote, job: Job, call: Call, emit: Callable[[bytes], object]
 ) -> Reply | None:
     """One try. A stream's events go to `emit`, all but `[DONE]`; any other reply is returned."""
-    async with remote.link.open(call.path, _body(call, remote.fields)) as response:
+    async with remote.link.open(call.path, *_body(call, remote.fields)) as response:
         if response.status == 200 and response.content_type == sse.CONTENT_TYPE:
             await _relay_events(remote.link, response, job, call.choices, emit)
             return None
@@ -51,16 +51,16 @@ async def relay(
         return Reply(response.status, response.content_type, body)
 
 
-def _body(call: Call, defaults: dict[str, Any]) -> bytes:
+def _body(call: Call, defaults: dict[str, Any]) -> list[bytes | memoryview]:
     missing = {name: value for name, value in defaults.items() if name not in call.fields}
     additions = missing | call.additions
     if not additions:
-        return call.body
+        return [call.body]
     if not call.fields or additions.keys() & call.fields.keys():
-        return msgspec.json.encode(call.fields | additions)
+        return [msgspec.json.encode(msgspec.json.decode(call.body) | additions)]
     # Splicing spares a body full of images from being encoded again.
     rest = memoryview(call.body)[call.body.index(b"{") + 1 :]
-    return b"".join([msgspec.json.encode(additions)[:-1], b",", rest])
+    return [msgspec.json.encode(additions)[:-1] + b",", rest]
 
 
 async def _relay_events(

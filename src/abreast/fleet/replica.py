@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
-from abreast.errors import AbreastError, ReplicaError, RequestError, UsageError
+from abreast.errors import ReplicaError, RequestError, UsageError
 from abreast.fleet.job import Job, Lost
 from abreast.fleet.process import Launch, Process
 from abreast.fleet.settings import FleetSettings
@@ -49,6 +49,7 @@ class Origin(Struct, kw_only=True):
     """Where a replica comes from: an address and, if it is ours to start, the way to."""
 
     url: str
+    slots: int  # unless it reports its own
     key: str | None = None
     launch: Launch | None = None
     log: Path | None = None
@@ -109,6 +110,9 @@ class Replica:
                 f"{self} was not ready after {seconds:g} s (--start-timeout): {self.reason}"
                 + self._log_tail()
             ) from None
+        except OSError as error:
+            raise ReplicaError(f"{self} cannot be started: {error}") from None
+        self.room = self.slots = self.info.slots or self.origin.slots
         self._become("ready", None)
 
     async def keep_alive(self) -> None:
@@ -126,7 +130,7 @@ class Replica:
                 pause, tries = min(2 * pause, self._longest_pause()), tries + 1
                 try:
                     await self.start()
-                except AbreastError as error:
+                except Exception as error:  # if this task ended, callers would wait for ever
                     failed = tries >= _TRIES_BEFORE_FAILED
                     self._become("failed" if failed else "restarting", str(error))
             self.restarts += 1
@@ -163,7 +167,13 @@ class Replica:
             self.remote = await self._wait_for_attached(self._link)
         else:
             await self._reconnect(self._link)
-        self.info = await self.remote.info()
+        info = await self.remote.info()
+        if self.state != "starting" and (info.name, info.engine) != (
+            self.info.name,
+            self.info.engine,
+        ):
+            raise ReplicaError(f"{self.origin.url} now serves {info.name}, on {info.engine}")
+        self.info = info
         self.watch = Watch(self.remote, self._settings.stall_timeout, self.jobs)
 
     async def _wait_for_launched(self, link: "Link", process: Process) -> "Remote":
@@ -216,7 +226,8 @@ class Replica:
         tasks = [asyncio.create_task(check) for check in [*checks, self._ending()]]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            return done.pop().result()
+            first = done.pop()
+            return repr(first.exception()) if first.exception() else first.result()
         finally:
             for task in tasks:
                 task.cancel()

@@ -55,6 +55,12 @@ class FleetSettings(Struct, frozen=True, kw_only=True):
                     "leave it out, or leave out --url"
                 )
 
+    def engine_count(self, name: str, default: int) -> int:
+        count = self.engine_options().get(name, default)
+        if not str(count).isdecimal() or int(count) < 1:
+            raise UsageError(f"--engine-arg {name} must be a whole number above 0, not {count}")
+        return int(count)
+
     def engine_options(self) -> dict[str, Any]:
         """`engine_args` under one spelling: `max-num-seqs` for `--max_num_seqs` and the like."""
         return {name.lstrip("-").replace("_", "-"): v for name, v in self.engine_args.items()}

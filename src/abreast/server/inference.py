@@ -14,7 +14,7 @@ from abreast.fleet import Fleet
 from abreast.fleet.relay import Call, Reply
 from abreast.model import Chunk, Model, ModelInfo, Request, fold
 from abreast.server.bodies import decode_object, read_bytes
-from abreast.server.media import inline_media
+from abreast.server.media import inline_media, skim
 from abreast.server.service import SERVICE, json_response
 from abreast.wire import sse
 from abreast.wire.exchange import Exchange
@@ -33,11 +33,12 @@ routes = web.RouteTableDef()
 async def generate(http: web.Request) -> web.StreamResponse:
     service = http.app[SERVICE]
     info = service.ready_info()
-    raw, body = await _read(http)
-    if service.fleet and info.engine != "builtin":
+    relayer = service.fleet if info.engine != "builtin" else None
+    raw, body = await _read(http, to_relay=relayer is not None)
+    if relayer:
         call = _call(http.path, raw, body, info)
         with service.admitted(call.choices):
-            return await _relay(http, service.fleet, call)
+            return await _relay(http, relayer, call)
     if body.get("model") not in (None, info.name):
         raise Refusal(f"there is no model {body['model']!r:.200} here, only {info.name}", 404)
     exchange: Exchange
@@ -50,10 +51,13 @@ async def generate(http: web.Request) -> web.StreamResponse:
 
 
 @routes.post("/tokenize")
-async def tokenize(http: web.Request) -> web.Response:
+async def tokenize(http: web.Request) -> web.StreamResponse:
     service = http.app[SERVICE]
     info = service.ready_info()
-    fields = Fields((await _read(http))[1])
+    raw, body = await _read(http)
+    if service.fleet and info.engine not in ("builtin", "llamacpp"):  # these take vLLM's form
+        return await _relay(http, service.fleet, Call(path=http.path, body=raw, fields=body))
+    fields = Fields(body)
     text = fields.take("prompt", str, fields.take("content", str))  # llama-server says content
     request = read_chat(fields) if text is None else Request(prompt=text)
     refuse_rest(fields, chat=text is None)
@@ -61,9 +65,11 @@ async def tokenize(http: web.Request) -> web.Response:
     return json_response({"count": len(tokens), "max_model_len": info.context, "tokens": tokens})
 
 
-async def _read(http: web.Request) -> tuple[bytes, dict[str, Any]]:
+async def _read(http: web.Request, to_relay: bool = False) -> tuple[bytes, dict[str, Any]]:
     service = http.app[SERVICE]
     raw = await read_bytes(http)
+    if to_relay and (body := skim(raw)):
+        return raw, body
     body = decode_object(raw)
     if await inline_media(body, service.settings):
         raw = msgspec.json.encode(body)

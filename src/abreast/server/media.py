@@ -1,7 +1,7 @@
 """Images in clients' bodies. Engines get data URLs only, so they open no file and no address."""
 
+import contextlib
 import io
-import warnings
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
@@ -10,6 +10,7 @@ import aiohttp
 from PIL import Image
 
 from abreast.errors import RequestError
+from abreast.server.bodies import decode_object
 from abreast.server.settings import ServerSettings
 from abreast.wire.content import data_url, read_data_url
 
@@ -52,11 +53,31 @@ async def inline_media(body: dict[str, Any], settings: ServerSettings) -> bool:
     return changed
 
 
+def skim(raw: bytes) -> dict[str, Any] | None:
+    """A body with its data URLs shortened, if their beginnings show that it passes the checks.
+
+    That is enough to relay it, and far quicker than decoding megabytes of base64 as JSON.
+    """
+    pieces, done = [], 0
+    while (start := raw.find(b";base64,", done)) >= 0 and (end := raw.find(b'"', start)) >= 0:
+        cut = start + 2 * _HEADER_BYTES
+        if cut < end and raw.find(b"\\", start, end) < 0:  # so the string does end at `end`
+            pieces += [raw[done:cut], raw[cut : end : (end - cut) // 256 + 1]]
+        else:
+            pieces.append(raw[done:end])
+        done = end
+    with contextlib.suppress(RequestError):
+        body = decode_object(b"".join([*pieces, raw[done:]]))
+        urls = (container[key] for container, key in media_slots(body))
+        if all(check_pixels(read_data_url(url, _HEADER_BYTES)) for url in urls):
+            return body
+    return None
+
+
 def check_pixels(data: bytes) -> bool:
     """Refuse an image by the size in its header. False if there is no header to read."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            width, height = Image.open(io.BytesIO(data)).size
+        width, height = Image.open(io.BytesIO(data)).size
     except Image.DecompressionBombError:
         raise RequestError(f"an image is far over the limit of {MAX_PIXELS:,} pixels") from None
     except Exception:  # whatever it is, the engine will say so

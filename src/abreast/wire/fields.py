@@ -38,7 +38,7 @@ class Fields:
         names = [name for name, value in self._left.items() if value not in harmless.get(name, ())]
         if names:
             raise RequestError(
-                f"the builtin engine does not support {', '.join(names):.300}: "
+                f"this engine does not support {', '.join(names):.300}: "
                 "leave that out, or serve with --engine vllm"
             )
 

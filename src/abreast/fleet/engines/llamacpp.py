@@ -38,7 +38,7 @@ class LlamaCpp(Server):
             raise UsageError("a GGUF file fixes its own number format: leave out --dtype")
         if os.path.isdir(model) or (model.endswith(".gguf") and not os.path.exists(model)):
             raise UsageError(f"{model} is not a GGUF file, which is what llama-server reads")
-        slots = int(settings.engine_options().get("parallel", _SLOTS))
+        slots = settings.engine_count("parallel", _SLOTS)
         options: dict[str, Any] = {
             "model" if os.path.exists(model) else "hf-repo": model,
             "host": HOST,

@@ -52,7 +52,7 @@ class SGLang(Server):
         return outside_launch(command, options, settings, place, {})
 
     def slots(self, settings: FleetSettings) -> int | None:
-        return int(settings.engine_options().get("max-running-requests", _SLOTS))
+        return settings.engine_count("max-running-requests", _SLOTS)
 
     def launched_fields(self, settings: FleetSettings) -> dict[str, Any]:
         return {"lora_path": _ADAPTER} if settings.lora else {}

@@ -55,7 +55,7 @@ class VLLM(Server):
         return outside_launch(command, options, settings, place, environment)
 
     def slots(self, settings: FleetSettings) -> int | None:
-        return int(settings.engine_options().get("max-num-seqs", _SLOTS))
+        return settings.engine_count("max-num-seqs", _SLOTS)
 
     async def describe(self, fetch: Fetch, info: ModelInfo, settings: FleetSettings) -> ModelInfo:
         version = str((await fetch("/version")).get("version", ""))
