@@ -175,7 +175,7 @@ async def test_processor_options(seeing):
     unsplit = replace(request, processor_kwargs={"do_image_splitting": False})
     counts = [(await seeing.tokenize(one)).count(tiny.ID["<image>"]) for one in (request, unsplit)]
     assert counts == [80, 16]
-    with pytest.raises(RequestError, match="no option splitting; it has .*do_image_splitting"):
+    with pytest.raises(RequestError, match=r"no option splitting; it has .*do_image_splitting"):
         await complete(seeing, replace(request, processor_kwargs={"splitting": False}))
 
 

@@ -9,7 +9,7 @@ from transformers import vision_utils
 
 from abreast.engine.graphs import capture
 
-_GRAPHED_TYPES = {"qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe"}
+_GRAPHED_TYPES = {"qwen2_5_vl", "qwen3_vl"}
 _MOST_GRAPHS = 16
 _MOST_PATCHES = 4096  # beyond this the GPU is slower than Python, and a graph gains nothing
 _SIGHTINGS = 3  # a capture costs a few plain runs

@@ -32,7 +32,7 @@ _STEP_TOKENS = {"cpu": 512, "cuda": 8192}
 _LOGIT_ROWS = 64  # at least, so that few slots do not slow the scoring of a prompt
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention"}
 # The test suite compares these with the plain forward. Others are tried on an image at load.
-_TESTED_VISION = {"idefics3", "smolvlm", "qwen2_5_vl", "qwen3_vl", "gemma3"}
+_TESTED_VISION = {"idefics3", "qwen2_5_vl", "qwen3_vl", "gemma3"}
 
 _log = logging.getLogger(__name__)
 
@@ -80,7 +80,8 @@ def _plain(checkpoint: Checkpoint, settings: EngineSettings, reason: str) -> Loa
 
 
 def _paged(checkpoint: Checkpoint, settings: EngineSettings) -> Loaded:
-    device, notes = checkpoint.model.device.type, []
+    device = checkpoint.model.device.type
+    notes: list[str] = []
     context = _fix_rope(checkpoint, settings, notes)
     slots = settings.slots or _SLOTS[device]
     step_tokens = settings.step_tokens or _STEP_TOKENS[device]

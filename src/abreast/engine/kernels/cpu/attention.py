@@ -94,6 +94,12 @@ def _rotate(head: Any, cos: Any, sin: Any, half: int) -> None:
         store(head, far, left, high * load(cos, far, left) + low * load(sin, far, left))
 
 
+@function
+def _scatter(source: Any, target: Any, stride: int) -> None:
+    for at in range(len(source)):
+        target[np.uintp(at * stride)] = source[at]  # unsigned, to spare the test for a negative
+
+
 @kernel
 def _rotate_and_store(
     qkv: Any, cos: Any, sin: Any, cells: Any, shape: Any, keys: Any, values: Any
@@ -107,9 +113,9 @@ def _rotate_and_store(
         page, offset = cells[token] // PAGE, cells[token] % PAGE
         for head in range(kv_heads):
             block = (page * kv_heads + head) * PAGE * size
-            for at in range(size):
-                keys[block + at * PAGE + offset] = row[(heads + head) * size + at]
-                values[block + offset * size + at] = row[(heads + kv_heads + head) * size + at]
+            key, value = row[(heads + head) * size :], row[(heads + kv_heads + head) * size :]
+            _scatter(key[:size], keys[block + offset :], PAGE)
+            _scatter(value[:size], values[block + offset * size :], 1)
 
 
 @function

@@ -35,7 +35,7 @@ def activate(x: Tensor, activation: Activation, gated: bool = False) -> Tensor:
 
 
 @function
-def norm_row(x: Any, weight: Any, eps: float, offset: float, out: Any) -> None:
+def _norm_row(x: Any, weight: Any, eps: float, offset: float, out: Any) -> None:
     size = len(weight)
     squares = splat(0)
     for at in range(0, size, LANES):
@@ -51,7 +51,7 @@ def norm_row(x: Any, weight: Any, eps: float, offset: float, out: Any) -> None:
 def _rms_norm(x: Any, weight: Any, eps: float, offset: float, out: Any) -> None:
     size = len(weight)
     for row in prange(len(x) // size):
-        norm_row(x[row * size :], weight, eps, offset, out[row * size :])
+        _norm_row(x[row * size :], weight, eps, offset, out[row * size :])
 
 
 @function

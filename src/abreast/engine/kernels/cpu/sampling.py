@@ -85,7 +85,7 @@ def _race(row: Any, weights: Any, floor: float, min_p: float, low: int, high: in
 @function
 def _draw_row(
     row: Any, temperature: float, top_p: float, min_p: float, floor: float, low: int, high: int
-) -> int:
+) -> Any:
     peak = _peak(row)
     if not np.isfinite(peak):
         return -1
