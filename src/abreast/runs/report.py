@@ -39,7 +39,7 @@ def write_report(
         wording=wording,
         settings=_settings(run),
         rows=row_blocks(),
-        images=_thumbnails(run, images),
+        images=thumbnails(run, images),
     )
     with replacing(run.path / REPORT) as file:
         file.writelines(piece.encode() for piece in page)
@@ -93,7 +93,7 @@ def _clipped(text: str, room: int) -> str:
     return text[: room // 2] + gap + text[-(room // 2) :]
 
 
-def _thumbnails(run: Run, names: dict[str, None]) -> Iterator[tuple[str, str]]:
+def thumbnails(run: Run, names: dict[str, None]) -> Iterator[tuple[str, str]]:
     if not names:
         return
     from abreast.images import open_image
