@@ -2,22 +2,26 @@
 
 from abreast.errors import AbreastError, ReplicaError, RequestError, UsageError
 from abreast.fleet import Fleet
-from abreast.graders import Grader, Score, load_grader
+from abreast.graders import EditJudge, Grader, Judge, Score, load_grader
 from abreast.model import Chunk, Model, ModelInfo, Request, Sampling
+from abreast.rewards import RewardClient, trl_reward
 from abreast.row import Response, Row
 from abreast.runs import Run, aevaluate, agrade, evaluate, grade
 
 __all__ = [
     "AbreastError",
     "Chunk",
+    "EditJudge",
     "Fleet",
     "Grader",
+    "Judge",
     "Model",
     "ModelInfo",
     "ReplicaError",
     "Request",
     "RequestError",
     "Response",
+    "RewardClient",
     "Row",
     "Run",
     "Sampling",
@@ -28,4 +32,5 @@ __all__ = [
     "evaluate",
     "grade",
     "load_grader",
+    "trl_reward",
 ]

@@ -1,17 +1,24 @@
 """`abreast eval`, `generate`, `grade` and `tasks`."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
 from abreast import blocking, runs
 from abreast.cli.fleet_flags import FleetFlags
+from abreast.cli.judge_flags import JudgeFlags, JudgeModelFlags, refuse_unused, share_devices
 from abreast.cli.run_flags import DataFlags, GradingFlags, RequestFlags
-from abreast.data import builtin_tasks
+from abreast.data import builtin_tasks, resolve_task
+from abreast.errors import UsageError
+from abreast.fleet import Fleet
+from abreast.graders import GraderSpec
+from abreast.graders.registry import JUDGES
 from abreast.runs import Run, wording
-from abreast.runs.files import REPORT, RESULTS
+from abreast.runs.files import RECORD, REPORT, RESULTS
 from abreast.runs.job import run_plans
 from abreast.runs.plan import Plan
 
@@ -35,12 +42,25 @@ def evaluate(
     data: DataNames,
     data_flags: DataFlags,
     grading: GradingFlags,
+    judge_model: JudgeModelFlags,
+    judging: JudgeFlags,
     request: RequestFlags,
     fleet_flags: FleetFlags,
 ) -> None:
     """Answer every row and grade the answers. Run it again to resume."""
     settings = request.settings() | {"by": grading.by or None}
-    _run(model, data, data_flags, fleet_flags, settings, grading.grader)
+    if any(resolve_task(name, {}).pairwise for name in data):
+        refuse_unused("is not used here, as MODEL is the judge", judge_model, grading)
+        fleet = fleet_flags.fleet(model)
+        judge = judging.judge("edit", fleet, **_judge_sampling(data, settings))
+        return _run(None, _plans(data, data_flags, settings, [judge]), data_flags, [fleet])
+    judge_flags = judge_model.fleet_flags()
+    if judge_model.names_a_judge:
+        share_devices(fleet_flags, judge_flags)
+    fleet = fleet_flags.fleet(model)
+    usual = [resolve_task(name, {}).grader for name in data]
+    graders, judges = _graders(grading.grader, usual, judge_model, judge_flags, judging)
+    return _run(fleet, _plans(data, data_flags, settings, graders), data_flags, [fleet, *judges])
 
 
 def generate(
@@ -51,7 +71,11 @@ def generate(
     fleet_flags: FleetFlags,
 ) -> None:
     """Answer every row, without grading. Run it again to resume."""
-    _run(model, data, data_flags, fleet_flags, request.settings(), False)
+    if any(resolve_task(name, {}).pairwise for name in data):
+        raise UsageError("a task of pairs has nothing to generate: use `abreast eval`")
+    fleet = fleet_flags.fleet(model)
+    plans = _plans(data, data_flags, request.settings(), [False] * len(data))
+    _run(fleet, plans, data_flags, [fleet])
 
 
 def grade(
@@ -60,17 +84,26 @@ def grade(
     ],
     data_flags: DataFlags,
     grading: GradingFlags,
+    judge_model: JudgeModelFlags,
+    judging: JudgeFlags,
 ) -> None:
     """Score a run again without its model, or score responses that a file holds."""
-    run = runs.grade(
-        source,
-        grader=grading.grader,
-        out=data_flags.out,
-        limit=data_flags.limit,
-        by=grading.by or None,
-        progress=True,
-        **data_flags.settings(),
-    )
+    if Path(source, RECORD).exists():
+        usual = last.name if (last := Run(source).record.grader) else None
+    else:
+        usual = resolve_task(source, {}).grader
+    flags = judge_model.fleet_flags()
+    (grader,), judges = _graders(grading.grader, [usual], judge_model, flags, judging)
+    with _closing(judges):
+        run = runs.grade(
+            source,
+            grader=grader,
+            out=data_flags.out,
+            limit=data_flags.limit,
+            by=grading.by or None,
+            progress=True,
+            **data_flags.settings(),
+        )
     _conclude([run])
 
 
@@ -81,25 +114,65 @@ def tasks() -> None:
     _print("\nTo use a local copy of a task's data: abreast eval MODEL TASK=PATH")
 
 
-def _run(
-    model: str,
+def _graders(
+    named: str | None,
+    usual: Sequence[str | None],
+    judge_model: JudgeModelFlags,
+    fleet_flags: FleetFlags,
+    judging: JudgeFlags,
+) -> tuple[Sequence[GraderSpec | None], list[Fleet]]:
+    """A grader for each task, whose own is `usual`, and the judge's fleet if there is one."""
+    if not judge_model.names_a_judge:
+        refuse_unused("needs a judge: give --judge-model or --judge-url", judge_model, judging)
+        return [named] * len(usual), []
+    if named and named.lower() not in JUDGES:
+        raise UsageError(f"the {named} grader uses no judge: give --grader judge or --grader edit")
+    fleet = fleet_flags.fleet(judge_model.judge_model)
+    names = [(named or (own if own in JUDGES else "judge")).lower() for own in usual]
+    judges = {name: judging.judge(name, fleet) for name in names}
+    return [judges[name] for name in names], [fleet]
+
+
+def _judge_sampling(data: list[str], settings: dict[str, Any]) -> dict[str, Any]:
+    """Where MODEL is the judge, these flags set its sampling, and the others have no meaning."""
+    if len(data) > 1:
+        raise UsageError("a task in which MODEL is the judge must be run alone")
+    given = {name: value for name, value in settings.items() if value is not None}
+    for name in given.keys() - {"temperature", "seed", "max_tokens", "processor_kwargs"}:
+        raise UsageError(f"{name} cannot be set for {data[0]}, in which MODEL is the judge")
+    return {name: value for name, value in given.items() if name != "processor_kwargs"}
+
+
+def _plans(
     data: list[str],
     data_flags: DataFlags,
-    fleet_flags: FleetFlags,
     settings: dict[str, Any],
-    grader: str | Literal[False] | None,
+    graders: Sequence[GraderSpec | Literal[False] | None],
+) -> list[Plan]:
+    return [
+        Plan(name, settings | data_flags.settings(), grader=grader, limit=data_flags.limit)
+        for name, grader in zip(data, graders, strict=True)
+    ]
+
+
+def _run(
+    model: Fleet | None, plans: list[Plan], data_flags: DataFlags, fleets: list[Fleet]
 ) -> None:
-    fleet = fleet_flags.fleet(model)
-    settings = settings | data_flags.settings()
-    plans = [Plan(name, settings, grader=grader, limit=data_flags.limit) for name in data]
+    with _closing(fleets):
+        finished = blocking.run(run_plans(model, plans, data_flags.out, show=True))
+    _conclude(finished)
+
+
+@contextmanager
+def _closing(fleets: list[Fleet]) -> Iterator[None]:
     try:
-        finished = blocking.run(run_plans(fleet, plans, data_flags.out, show=True))
+        yield
     except KeyboardInterrupt:
         print("Interrupted. Run the same command again to resume.", file=sys.stderr)
         raise
     finally:
-        fleet.close()
-    _conclude(finished)
+        for fleet in fleets:
+            fleet.close()
 
 
 def _conclude(finished: Sequence[Run]) -> None:

@@ -35,8 +35,8 @@ class DataFlags:
     column: Annotated[
         list[str] | None,
         _data(
-            "The column of a role: prompt, answer, id, images, choices, system or response. "
-            "Repeatable.",
+            "The column of a role: prompt, answer, id, images, choices, system, response or "
+            "edited. Repeatable.",
             metavar="ROLE=NAME",
         ),
     ] = None
@@ -60,7 +60,8 @@ class GradingFlags:
         str | None,
         _flag(
             "Grading",
-            "math, math-strict, choice, exact, package.module:function or file.py:function.",
+            "math, math-strict, choice, exact, judge, edit, package.module:function or "
+            "file.py:function.",
             default="inferred from the labels",
         ),
     ] = None

@@ -24,7 +24,12 @@ _USUAL = {
         "solution",
     ),
     "id": ("id", "custom_id", "unique_id", "question_id", "task_id", "uid"),
-    "images": ("images image", "image_path image_paths image_url image_urls image_file img"),
+    "images": (
+        "images image",
+        "input_image input_images source_image source_images original_image",
+        "image_path image_paths image_url image_urls image_file img",
+    ),
+    "edited": ("edited_image edited_images", "output_image output_images", "edited"),
     "choices": ("choices options",),
     "system": ("system system_prompt",),
     "response": (

@@ -72,10 +72,14 @@ class Record:
 
     def responses(self) -> tuple[Response | None, ...]:
         self._tell_label_from_answer()
-        cell = self.cell("response")
+        cell = None if "edited" in self._named else self.cell("response")
+        if "response" not in self.used and (edits := self._edits()):
+            return edits
         if "response" not in self.used and self.last_reply is None:
+            what = "edited image" if self._named.get("response") == "" else "response"
             raise UsageError(
-                f"no response to grade; {self.listed()}. Name one with --column response=NAME"
+                f"no {what} to grade; {self.listed()}. "
+                f"Name one with --column {what.split()[0]}=NAME"
             )
         cell = cell if "response" in self.used else self.last_reply
         finish = self._cells.get("finish_reason") or cell_at(
@@ -108,7 +112,7 @@ class Record:
 
     def columns(self) -> dict[str, Any]:
         """The cells that graders and breakdowns may read: not images, and not conversations."""
-        bulky = self.used.get("images", []) + [
+        bulky = [*self.used.get("images", ()), *self.used.get("edited", ())] + [
             name.partition(".")[0]
             for name in self.used.get("prompt", [])
             if not isinstance(self._cells.get(name), str)
@@ -119,6 +123,15 @@ class Record:
         """The request, if this is a line of an OpenAI batch file."""
         in_body = self.used.get("prompt", [""])[0].startswith("body.")
         return cell_at(self._cells, "body") if in_body else None
+
+    def _edits(self) -> tuple[Response | None, ...]:
+        sources = cells.as_list(self.cell("edited")) or [None]
+        if "edited" not in self.used:
+            return ()
+        return tuple(
+            None if is_blank(source) else Response(image=cells.read_image(source, self._folder))
+            for source in sources
+        )
 
     def _tell_label_from_answer(self) -> None:
         """Beside a response, `answer` may be the model's and not the right one."""

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from abreast.data.batch import read_body
 from abreast.data.cells import as_text
 from abreast.data.columns import USUAL_NAMES, fold_name, is_blank
+from abreast.data.pairs import Edits
 from abreast.data.prompts import MARKER, template_fields
 from abreast.data.record import Record
 from abreast.data.source import Source
@@ -41,6 +42,10 @@ class Rows:
         self.task, self.limit, self._with_responses = task, limit, with_responses
         self._names = USUAL_NAMES | {fold_name(name) for name in (*fields, *task.columns.values())}
         self._source = Source(task, objects, self._is_column)
+        self._records: Source | Edits = self._source
+        if task.pairwise:
+            self._records = Edits(self._source, limit)
+            self.limit = limit and len(self._records)
         self._sampling = make_sampling(task.sampling)
         self.columns: dict[str, list[str]] = {}  # those that each role was read from
         self.notes = dict.fromkeys(self._source.notes)
@@ -57,7 +62,7 @@ class Rows:
         seen: set[str] = set()
         unfound = {*filter(None, self.task.columns.values()), *self.task.by}
         row = None
-        for position, (place, cells) in enumerate(self._source):
+        for position, (place, cells) in enumerate(self._records):
             try:
                 record = Record(cells, self.task, self._source.folder)
                 row_id = record.row_id(position)

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from abreast.data.columns import ROLES
-from abreast.data.text import find_encoding, open_text
+from abreast.data.text import read_yaml
 from abreast.errors import RequestError, UsageError
 from abreast.model import Sampling
 
@@ -40,6 +40,7 @@ class Task(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     samples: int = 1
     grader: str | None = None
     by: list[str] = []
+    pairwise: bool = False  # the rows are pairs of edits, and the model judges them
 
     def __post_init__(self) -> None:
         _check_names(self.columns, ROLES, "column role")
@@ -90,18 +91,7 @@ def _task_file(name: str) -> Path | None:
 
 
 def _load(path: Path) -> Task:
-    import yaml
-
-    try:
-        with open_text(path, find_encoding(path)) as file:
-            fields = yaml.safe_load(file)
-    except OSError as error:
-        raise UsageError(f"cannot read the task file {path}: {error.strerror}") from None
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise UsageError(f"{path}, line {line}: not valid YAML: {error.problem}") from None
-    except yaml.YAMLError as error:
-        raise UsageError(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
+    fields = read_yaml(path, "the task file")
     if not isinstance(fields, dict):
         raise UsageError(f"{path}: a task file holds keys and values, at least `source`")
     try:

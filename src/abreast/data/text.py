@@ -6,7 +6,7 @@ import io
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
 from abreast.errors import UsageError
 
@@ -91,3 +91,18 @@ def _unknown_encoding(path: Path) -> str:
         f"{path}, line {number}: the text is not UTF-8. Save the file as UTF-8, or name its "
         f"encoding with --encoding: {readings}"
     )
+
+
+def read_yaml(path: Path, kind: str) -> Any:
+    import yaml
+
+    try:
+        with open_text(path, find_encoding(path)) as file:
+            return yaml.safe_load(file)
+    except OSError as error:
+        raise UsageError(f"cannot read {kind} {path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise UsageError(f"{path}, line {line}: not valid YAML: {error.problem}") from None
+    except yaml.YAMLError as error:
+        raise UsageError(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None

@@ -11,9 +11,11 @@ import aiohttp
 from abreast.errors import AbreastError, ReplicaError
 from abreast.fleet.connect import connect, find_model
 from abreast.fleet.link import ASK_SECONDS, Link, Silent, Unreachable, environment_proxy
+from abreast.fleet.reward_checkup import score_sample
 from abreast.fleet.settings import FleetSettings
 from abreast.fleet.watch import probe
 from abreast.wire.failures import Busy
+from abreast.wire.rewards import REWARD_PATH
 
 
 async def checkup(
@@ -24,6 +26,10 @@ async def checkup(
     try:
         await _health(link, min(seconds, ASK_SECONDS), passed)
         await _proxy(link, passed)
+        if grader := (rewards := await link.fetch(REWARD_PATH)).get("grader"):
+            passed(await score_sample(link, str(grader), seconds))
+            if not rewards.get("model"):
+                return
         entry = await find_model(link, model, any_will_do=True)
         passed(f"it serves {entry['id']}" + (", and takes the key" if key else ""))
         await _workers(link, passed)

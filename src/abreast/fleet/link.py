@@ -17,7 +17,6 @@ from abreast.wire.failures import error_for, error_message
 
 ASK_SECONDS = 10.0  # for anything but generation
 _COPY_BYTES = 1 << 16  # above this, copying a body costs more than a second write
-_ASK = aiohttp.ClientTimeout(total=ASK_SECONDS)
 
 
 class Unreachable(ReplicaError):
@@ -88,9 +87,9 @@ class Link:
             return Silent(f"{self.url} does not answer")
         return ReplicaError(f"the connection to {self.url} broke: {error or type(error).__name__}")
 
-    async def ask(self, path: str, *body: bytes) -> bytes:
-        """The reply to a quick question."""
-        async with self.open(path, *body, timeout=_ASK) as response:
+    async def ask(self, path: str, *body: bytes, seconds: float = ASK_SECONDS) -> bytes:
+        """The whole reply to a question, by default a quick one."""
+        async with self.open(path, *body, timeout=aiohttp.ClientTimeout(total=seconds)) as response:
             if response.status != 200:
                 raise await failure(response)
             return await response.read()

@@ -8,8 +8,11 @@ from typing import Any
 from abreast.errors import UsageError
 from abreast.graders import rules
 from abreast.graders.answers import last_box, undecorated
+from abreast.graders.edit import EditJudge
 from abreast.graders.function import FunctionGrader, import_grader
 from abreast.graders.grader import Grader
+from abreast.graders.judge import Judge
+from abreast.graders.judging import BaseJudge
 from abreast.graders.math import MathGrader, is_formula
 from abreast.row import Row
 
@@ -21,15 +24,21 @@ BUILTIN: dict[str, Callable[[], Grader]] = {
     "choice": lambda: rules.RuleGrader("choice", rules.choice),
     "exact": lambda: rules.RuleGrader("exact", rules.exact),
 }
+JUDGES: dict[str, Callable[..., BaseJudge]] = {"judge": Judge, "edit": EditJudge}
 NEED_LABELS = ("math", "math-strict", "choice", "exact")
 
 
 def load_grader(spec: GraderSpec) -> Grader:
     """A Grader from its name, `module:function`, a function, or a Grader. It starts nothing yet."""
     if isinstance(spec, str) and ":" not in spec:
+        if spec.lower() in JUDGES:
+            raise UsageError(
+                f"the {spec} grader needs a model: give --judge-model or --judge-url "
+                f"(in Python, grader=abreast.{JUDGES[spec.lower()].__name__}(fleet))"
+            )
         if spec.lower() not in BUILTIN:
             raise UsageError(
-                f"there is no grader {spec!r}: choose from {', '.join(BUILTIN)}, "
+                f"there is no grader {spec!r}: choose from {', '.join([*BUILTIN, *JUDGES])}, "
                 "or name a function as package.module:function or file.py:function"
             )
         return BUILTIN[spec.lower()]()

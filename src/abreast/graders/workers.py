@@ -3,6 +3,9 @@
 A parent process imports SymPy once and forks a worker for each socket that it is sent, so a
 worker that dies at its limit is replaced in milliseconds. Every process ends when its socket
 closes, or at its limit, so none outlives its owner.
+
+A call that turns out slow gives up its place and drops to the lowest priority, so it goes on only
+with processor time that no quick call wants.
 """
 
 import asyncio
@@ -11,6 +14,7 @@ import importlib
 import json
 import os
 import resource
+import select
 import signal
 import socket
 import subprocess
@@ -18,12 +22,14 @@ import sys
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 from abreast.errors import AbreastError
 
 _MEMORY = 1 << 30  # bytes that a worker may add to what it starts with
 _WAIT_SECONDS = 300  # for a worker that gets no processor time at all
+_QUICK_SECONDS = 0.2  # of processor time, within which nearly every call ends
+_MOST_SLOW = 64
 _MAIN = f"import sys, {__name__} as it; it._parent_main(sys.argv[1], float(sys.argv[2]))"
 
 
@@ -31,16 +37,22 @@ class LimitError(Exception):
     """The call ran out of time or memory."""
 
 
+class _Worker(NamedTuple):
+    connection: socket.socket
+    pid: int
+
+
 class Workers:
     """Runs the functions of `module`, which has a `warm_up()`, on JSON arguments."""
 
     def __init__(self, module: str, seconds: float) -> None:
-        # More than there are cores: a few calls that run to their limit hold up no other.
-        self.size = min(64, 2 * (os.cpu_count() or 1) + 12)
+        quick = min(64, 2 * (os.cpu_count() or 1) + 2)
+        self.size = quick + _MOST_SLOW
+        self._quick = threading.Semaphore(quick)
         self._command = [sys.executable, "-P", "-c", _MAIN, module, str(seconds)]
         self._threads = ThreadPoolExecutor(self.size, "abreast-grader")
         self._lock = threading.Lock()
-        self._idle: list[socket.socket] = []
+        self._idle: list[_Worker] = []
         self._parent: subprocess.Popen[bytes] | None = None
         self._closed = False
 
@@ -54,17 +66,24 @@ class Workers:
             self._stop()
 
     def _call(self, function: str, arguments: tuple[Any, ...]) -> Any:
-        worker = self._take()
-        reply = _exchange(worker, [function, arguments])
+        with self._quick:
+            worker = self._take()
+            is_quick = _send_and_watch(worker, [function, arguments])
+            if is_quick and (reply := _receive(worker)):
+                self._idle.append(worker)
+        if not is_quick:
+            with contextlib.suppress(OSError):
+                os.setpriority(os.PRIO_PROCESS, worker.pid, 19)
+            reply = _receive(worker)
+        if not (is_quick and reply):  # a process cannot get its priority back
+            worker.connection.close()
         if reply is None:
-            worker.close()
             raise LimitError
-        self._idle.append(worker)
         if "error" in reply:
             raise AbreastError(reply["error"])
         return reply["value"]
 
-    def _take(self) -> socket.socket:
+    def _take(self) -> _Worker:
         with self._lock:
             if self._closed:
                 raise AbreastError("the grader is closed")
@@ -86,14 +105,14 @@ class Workers:
                 start_new_session=True,
             )
 
-    def _fork(self) -> socket.socket:
+    def _fork(self) -> _Worker:
         worker, theirs = socket.socketpair()
         worker.settimeout(_WAIT_SECONDS)
         with contextlib.suppress(OSError):
             with theirs:
                 socket.send_fds(self._control, [b"."], [theirs.fileno()])
-            if worker.recv(1):
-                return worker
+            if pid := worker.recv(4):
+                return _Worker(worker, int.from_bytes(pid))
         worker.close()
         self._log.seek(0)
         last_line = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
@@ -106,16 +125,33 @@ class Workers:
             os.killpg(self._parent.pid, signal.SIGKILL)
         self._parent.wait()
         self._log.close()
-        for connection in (self._control, *self._idle):
+        for connection in (self._control, *(worker.connection for worker in self._idle)):
             connection.close()
         self._parent, self._idle = None, []
 
 
-def _exchange(worker: socket.socket, call: Any) -> Any:
+def _send_and_watch(worker: _Worker, call: Any) -> bool:
+    """Start a call, and wait until it ends (True) or proves slow (False)."""
+    import psutil
+
+    readable, began = select.poll(), None
+    readable.register(worker.connection, select.POLLIN)
+    with contextlib.suppress(OSError, psutil.Error):
+        worker.connection.sendall(json.dumps(call).encode() + b"\n")
+        for _ in range(_WAIT_SECONDS * 20):
+            if readable.poll(50):
+                return True
+            used = sum(psutil.Process(worker.pid).cpu_times()[:2])
+            began = used if began is None else began
+            if used - began > _QUICK_SECONDS:
+                return False
+    return True
+
+
+def _receive(worker: _Worker) -> Any:
     """The worker's reply, or None if it died first."""
     try:
-        worker.sendall(json.dumps(call).encode() + b"\n")
-        with worker.makefile("rb") as replies:
+        with worker.connection.makefile("rb") as replies:
             return json.loads(replies.readline())
     except (OSError, ValueError):
         return None
@@ -142,7 +178,7 @@ def _worker_main(owner: socket.socket, module: Any, seconds: float) -> None:
     with contextlib.suppress(ValueError, OSError):  # macOS, or a lower limit that is already set
         limit = psutil.Process().memory_info().vms + _MEMORY
         resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
-    owner.sendall(b".")
+    owner.sendall(os.getpid().to_bytes(4))
     for line in owner.makefile("rb"):
         name, arguments = json.loads(line)
         # The signal has no handler, so it kills even inside one huge multiplication. It counts

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from abreast import blocking
-from abreast.data.task import Data
+from abreast.data.task import Data, resolve_task
 from abreast.errors import UsageError
-from abreast.graders import GraderSpec
+from abreast.graders import EditJudge, GraderSpec
 from abreast.model import Model
 from abreast.runs.files import RECORD
 from abreast.runs.folder import Run
@@ -35,8 +35,12 @@ async def aevaluate(
     `grader` is inferred from the labels by default; False only generates. `settings` are a task
     file's keys (`samples`, `system`, `by`...) and the fields of `Sampling`.
     """
+    if pairwise := resolve_task(data, settings).pairwise:  # the model is the judge
+        grader = grader or EditJudge(model)
     plan = await asyncio.to_thread(Plan, data, settings, grader=grader, limit=limit)
-    (run,) = await run_plans(model, [plan], Path(out) if out else None, progress)
+    (run,) = await run_plans(
+        None if pairwise else model, [plan], Path(out) if out else None, progress
+    )
     return run
 
 

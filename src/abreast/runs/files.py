@@ -31,6 +31,8 @@ class GraderRecord(Struct, kw_only=True):
     name: str
     inferred: bool
     fingerprint: str | None
+    model: str | None = None  # a judge's
+    settings: Any = None
 
 
 class Start(Struct, kw_only=True):
@@ -62,6 +64,7 @@ class StoredRow(Row, frozen=True, kw_only=True, omit_defaults=True):
     """A line of rows.jsonl. The request's images are these files of the images folder."""
 
     image_files: tuple[str, ...] = ()
+    edited_files: tuple[str | None, ...] = ()  # the images of `responses`, if they have any
 
 
 class Generated(Struct, kw_only=True, omit_defaults=True, tag_field="kind", tag="generated"):
@@ -123,6 +126,14 @@ class Estimate(Struct, frozen=True, kw_only=True):
     rows: int
 
 
+class Agreement(Struct, frozen=True, kw_only=True):
+    """How often a judge preferred the better of two edits: the mean over types of task."""
+
+    accuracy: float | None
+    pairs: int
+    unscored: int  # pairs left out, because one of their edits has no score
+
+
 class Summary(Struct, kw_only=True):
     """summary.json. Counts are of samples."""
 
@@ -147,6 +158,7 @@ class Summary(Struct, kw_only=True):
     pass_at: dict[int, Estimate] = {}
     majority: Estimate | None = None
     by: dict[str, dict[str, Estimate]] = {}
+    pairwise: dict[str, Agreement] = {}  # by dimension
     prompt_tokens: int = 0
     completion_tokens: int = 0
     # Of the latest command alone:

@@ -14,7 +14,7 @@ from msgspec.structs import asdict, replace
 
 from abreast.errors import AbreastError, UsageError
 from abreast.model import Request, sample_seed
-from abreast.row import Row
+from abreast.row import Response, Row
 from abreast.runs import files
 from abreast.runs.files import FORMAT, Result, RunRecord, StoredRow, Summary
 
@@ -66,6 +66,8 @@ class Run:
     def with_images(self, stored: StoredRow) -> Row:
         fields = asdict(stored)
         images = tuple(map(self.image, fields.pop("image_files")))
+        if names := fields.pop("edited_files"):
+            fields["responses"] = tuple(name and Response(image=self.image(name)) for name in names)
         return replace(Row(**fields), request=replace(stored.request, images=images))
 
     def image(self, name: str) -> bytes:
@@ -107,12 +109,23 @@ def for_sample(request: Request, row_id: str | int, sample: int) -> Request:
 
 def stored(row: Row) -> StoredRow:
     """Images are named by their content, so a changed image changes the row."""
-    names = tuple(
-        hashlib.sha256(image).hexdigest()[:32] + _SUFFIXES.get(image[:3], "")
-        for image in row.request.images
-    )
+    names = tuple(map(_image_name, row.request.images))
     line = StoredRow(**asdict(row), image_files=names)
+    if any(edits := edited_images(row)):
+        line = replace(
+            line,
+            edited_files=tuple(_image_name(image) if image else None for image in edits),
+            responses=tuple(Response() if image else None for image in edits),
+        )
     return replace(line, request=replace(row.request, images=())) if names else line
+
+
+def edited_images(row: Row) -> list[bytes | None]:
+    return [response.image if response else None for response in row.responses]
+
+
+def _image_name(image: bytes) -> str:
+    return hashlib.sha256(image).hexdigest()[:32] + _SUFFIXES.get(image[:3], "")
 
 
 def digest(value: Any) -> str:

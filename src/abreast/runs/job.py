@@ -14,7 +14,7 @@ from abreast.errors import UsageError
 from abreast.graders import Grader
 from abreast.model import Model, ModelInfo
 from abreast.runs import files
-from abreast.runs.files import RunRecord, Start
+from abreast.runs.files import GraderRecord, RunRecord, Start
 from abreast.runs.folder import Run, replacing, write_json, writing
 from abreast.runs.identity import fleet_settings, identify
 from abreast.runs.journal import Journal
@@ -69,6 +69,9 @@ async def run_plans(
         identity = await identify(model) if model else {"engine": "responses in the data"}
         settings = fleet_settings(model) if model else {}
         name = settings.get("model") or identity.get("model")
+        graders = [await plan.grader_record() for plan in plans]
+        if plans[0].task.pairwise and graders[0]:  # the judge is what such a run measures
+            name, identity = graders[0].model, identity | {"judge": graders[0].fingerprint}
         jobs, earlier = [], []
         for plan, folder in zip(plans, _folders(plans, out), strict=True):
             basis = identity | plan.basis()
@@ -86,9 +89,11 @@ async def run_plans(
             j.journal.answered < len(p.keys) * p.samples for j, p in zip(jobs, plans, strict=True)
         ]
         info = await _start(model, identity) if model and any(unfinished) else None
-        for job, plan, old, generates in zip(jobs, plans, earlier, unfinished, strict=True):
+        for job, plan, grader, old, generates in zip(
+            jobs, plans, graders, earlier, unfinished, strict=True
+        ):
             start = _describe_start(info, settings) if info and generates else None
-            job.set_record(_record(plan, name, identity, old, start))
+            job.set_record(_record(plan, name, identity, grader, old, start))
             await asyncio.to_thread(write_rows, job.run, plan, old is not None)
         await finish(jobs, model, info.slots if info else 0, show)
         return [Run(job.run.path) for job in jobs]
@@ -161,6 +166,7 @@ def _record(
     plan: Plan,
     model: str | None,
     identity: dict[str, Any],
+    grader: GraderRecord | None,
     old: RunRecord | None,
     start: Start | None,
 ) -> RunRecord:
@@ -178,7 +184,7 @@ def _record(
         sampling=plan.sampling(),
         samples=plan.samples,
         data=plan.data_record(),
-        grader=plan.grader_record(),
+        grader=grader,
         versions=library_versions(),
         notes=list(dict.fromkeys(notes)),
         starts=starts,

@@ -8,13 +8,14 @@ from typing import Any, Literal
 
 import msgspec
 
-from abreast.data import Rows, resolve_task
+from abreast.data import Rows, Task, resolve_task
 from abreast.data.task import Data, make_sampling
 from abreast.errors import UsageError
 from abreast.graders import Grader, GraderSpec, load_grader
 from abreast.graders.registry import NEED_LABELS, LabelKinds
 from abreast.runs.files import DataRecord, GraderRecord, StoredRow
 from abreast.runs.folder import digest, stored
+from abreast.runs.judges import grader_record
 
 _PROMPT_SETTINGS = (
     "prompt_template", "system", "chat_template", "chat_template_kwargs", "processor_kwargs",
@@ -39,6 +40,9 @@ class Plan:
         self.task = resolve_task(data, settings)
         self._spec = self.task.grader if grader is None else grader
         self.grader = load_grader(self._spec) if self._spec else None
+        if self.task.pairwise or (self.grader and self.grader.name == "edit"):
+            self.task = _reading_edits(self.task, with_responses)
+            with_responses = True
         objects = None if isinstance(data, str | os.PathLike) else data
         self.rows = Rows(self.task, objects, limit=limit, with_responses=with_responses)
         self.keys = array("Q")  # of each row: see `row_key`
@@ -71,8 +75,8 @@ class Plan:
             columns=self.rows.columns,
         )
 
-    def grader_record(self) -> GraderRecord | None:
-        return grader_record(self.grader, inferred=not self._spec) if self.grader else None
+    async def grader_record(self) -> GraderRecord | None:
+        return await grader_record(self.grader, inferred=not self._spec) if self.grader else None
 
     def _scan(self) -> str:
         everything = hashlib.sha256()
@@ -95,7 +99,9 @@ class Plan:
 
 def row_key(row: StoredRow) -> int:
     """A hash of what decides a row's answers. Its label does not."""
-    return int(digest([str(row.id), row.request, row.image_files, row.responses]), 16)
+    return int(
+        digest([str(row.id), row.request, row.image_files, row.responses, *row.edited_files]), 16
+    )
 
 
 def checked_grader(grader: Grader | None, labels: LabelKinds, source: str) -> Grader:
@@ -109,5 +115,12 @@ def checked_grader(grader: Grader | None, labels: LabelKinds, source: str) -> Gr
     return grader or load_grader(inferred or "")
 
 
-def grader_record(grader: Grader, *, inferred: bool) -> GraderRecord:
-    return GraderRecord(name=grader.name, inferred=inferred, fingerprint=grader.fingerprint)
+def _reading_edits(task: Task, with_responses: bool) -> Task:
+    """The response of an edit is an image, whichever of the two roles names its column."""
+    if not (with_responses or task.pairwise):
+        raise UsageError(
+            "the edit grader scores edited images, which a language model does not make: "
+            "give the data to `abreast grade`"
+        )
+    named = {"edited": task.columns["response"]} if task.columns.get("response") else {}
+    return msgspec.structs.replace(task, columns=named | task.columns | {"response": ""})

@@ -15,7 +15,8 @@ from abreast.graders.registry import LabelKinds
 from abreast.runs.folder import Run
 from abreast.runs.job import Job, finish, library_versions
 from abreast.runs.journal import Journal
-from abreast.runs.plan import checked_grader, grader_record
+from abreast.runs.judges import grader_record
+from abreast.runs.plan import checked_grader
 
 
 async def regrade(
@@ -31,6 +32,8 @@ async def regrade(
         stack.callback(journal.close)
         run = Run(folder)
         record = run.record
+        if record.task.get("pairwise"):
+            raise UsageError(f"{folder} measures one judge: for another, use `abreast eval`")
         by = [by] if isinstance(by, str) else list(by or record.task["by"])
         last = record.grader
         named = spec or (last.name if last and not last.inferred else record.task["grader"])
@@ -43,7 +46,7 @@ async def regrade(
             replace(
                 record,
                 task=record.task | {"by": by},
-                grader=grader_record(grader, inferred=not named),
+                grader=await grader_record(grader, inferred=not named),
                 versions=library_versions(),
             )
         )

@@ -31,7 +31,7 @@ def write_report(
 
     def row_blocks() -> Iterator[str]:
         for row, outcomes in rows:
-            images.update(dict.fromkeys(row.image_files))
+            images.update(dict.fromkeys([*row.image_files, *filter(None, row.edited_files)]))
             yield _as_script(_row(row, outcomes, room, graded=summary.grader is not None))
 
     page = _pages.get_template("report.html").generate(
@@ -59,6 +59,7 @@ def _row(row: StoredRow, outcomes: list[Outcome], room: int, graded: bool) -> di
         "conversation": _clipped(whole, room) if len(turns) > 1 else None,
         "label": " or ".join(row.labels),
         "images": row.image_files,
+        "edits": row.edited_files,
         "samples": [_sample(outcome, room, graded) for outcome in outcomes],
     }
 
@@ -116,11 +117,13 @@ def _settings(run: Run) -> dict[str, dict[str, str]]:
     start = record["starts"][-1] if record["starts"] else {"info": {}, "fleet": {}}
     engine_versions = start["info"].pop("versions", {})
     fingerprints = {name: record["basis"].get(name) for name in ("weights", "lora")}
+    judge = record["grader"] or {}
     groups = {
         "Model": start["info"] | fingerprints | {"notes": None},
         "Fleet": start["fleet"],
         "Task": record["task"] | record["data"] | {"sampling": None},
-        "Sampling": record["sampling"] if record["model"] else {},
+        "Sampling": record["sampling"] if record["starts"] else {},
+        "Judge": {"model": judge["model"], **judge["settings"]} if judge.get("settings") else {},
         "Versions": record["versions"] | engine_versions,
     }
     return {

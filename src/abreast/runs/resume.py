@@ -9,7 +9,7 @@ import msgspec
 
 from abreast.errors import UsageError
 from abreast.runs import files
-from abreast.runs.folder import Run, digest, replacing, stored, writing
+from abreast.runs.folder import Run, digest, edited_images, replacing, stored, writing
 from abreast.runs.journal import Journal
 from abreast.runs.plan import Plan, row_key
 
@@ -62,6 +62,9 @@ def write_rows(run: Run, plan: Plan, keep_rest: bool) -> None:
                 break
             for name, image in zip(line.image_files, row.request.images, strict=True):
                 _write_image(run.path / files.IMAGES / name, image)
+            for edited, edit in zip(line.edited_files, edited_images(row), strict=False):
+                if edited and edit:
+                    _write_image(run.path / files.IMAGES / edited, edit)
             file.write(msgspec.json.encode(line) + b"\n")
             count += 1
         if count < len(plan.keys):
@@ -122,6 +125,7 @@ def _changed_rows(run: Run, plan: Plan) -> str | None:
         if str(new.id) != str(old.id):
             return f"the data changed: row {old.id!r} gave its place to row {new.id!r}"
         parts = {"images": "image_files", "responses": "responses", "prompt": "request"}
+        parts["edited images"] = "edited_files"
         changed = [part for part, key in parts.items() if getattr(new, key) != getattr(old, key)]
         return f"the data changed: the {' and '.join(changed) or 'prompt'} of row {old.id!r}"
     return None

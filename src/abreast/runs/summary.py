@@ -7,6 +7,7 @@ from abreast.data.cells import as_text
 from abreast.data.columns import ABSENT, cell_at
 from abreast.runs.files import Estimate, RunRecord, StoredRow, Summary
 from abreast.runs.outcomes import Outcome
+from abreast.runs.pairwise import PairTally
 from abreast.runs.stats import Mean, majority, pass_at
 
 _PROBLEMS_SHOWN = 3
@@ -22,10 +23,11 @@ class Tally:
             task=record.task["name"],
             grader=grader.name if grader else None,
             grader_inferred=bool(grader and grader.inferred),
-            correct=0 if grader else None,
+            correct=0 if grader and not grader.model else None,  # a judge's 1 is not "right"
             notes=record.notes,
         )
         self._score, self._majority = Mean(), Mean()
+        self._pairs = PairTally() if record.task.get("pairwise") else None
         self._total = 0.0
         self._has_votes = False
         ks = {min(2**power, samples) for power in range(samples.bit_length() + 1)}
@@ -38,6 +40,8 @@ class Tally:
         self._summary.rows += 1
         for outcome in outcomes:
             self._count(row, outcome)
+        if self._pairs:
+            self._pairs.add(row, outcomes[0].score)
         scores = [o.score.value for o in outcomes if o.score.value is not None]
         if not scores:
             return
@@ -68,6 +72,8 @@ class Tally:
             summary.pass_at = {k: e for k, mean in self._pass_at.items() if (e := mean.estimate())}
         summary.majority = self._majority.estimate() if self._has_votes else None
         summary.by = {name: _in_order(groups) for name, groups in self._by.items() if groups}
+        if self._pairs:
+            self._pairs.complete(summary)
         return summary
 
     def _count(self, row: StoredRow, outcome: Outcome) -> None:

@@ -2,7 +2,7 @@
 
 import re
 
-from abreast.runs.files import Estimate, Summary
+from abreast.runs.files import Agreement, Estimate, Summary
 
 
 def printable(text: str) -> str:
@@ -20,7 +20,7 @@ def facts(summary: Summary) -> list[tuple[str, str]]:
     s = summary
     lines = []
     if s.grader:
-        lines.append(("score", _score(s)))
+        lines += [(name, _agreement(a)) for name, a in s.pairwise.items()] or [("score", _score(s))]
         lines += [(f"pass@{k}", estimate(e, s)) for k, e in s.pass_at.items() if k > 1]
         lines += [("majority vote", estimate(s.majority, s))] if s.majority else []
         lines.append(("grader", s.grader + " (inferred from the labels)" * s.grader_inferred))
@@ -74,5 +74,12 @@ def _score(s: Summary) -> str:
     return estimate(Estimate(score=s.score, stderr=s.stderr, interval=s.interval, rows=s.rows), s)
 
 
+def _agreement(agreement: Agreement) -> str:
+    accuracy = "no accuracy" if agreement.accuracy is None else f"{agreement.accuracy:.1%} accuracy"
+    left_out = f", {agreement.unscored:,} more left out as unscored" * bool(agreement.unscored)
+    return f"{accuracy} on {agreement.pairs - agreement.unscored:,} pairs{left_out}"
+
+
 def _number(value: float, summary: Summary) -> str:
-    return f"{value:.4g}" if summary.correct is None else f"{value:.1%}"
+    is_share = summary.correct is not None or summary.pairwise
+    return f"{value:.1%}" if is_share else f"{value:.4g}"

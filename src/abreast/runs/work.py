@@ -15,6 +15,8 @@ from abreast.row import Response, Row
 from abreast.runs.files import Generated, Graded, StoredRow
 from abreast.runs.folder import Run, digest, for_sample, sendable
 from abreast.runs.journal import Journal
+from abreast.runs.judges import start_judge
+from abreast.runs.pairwise import fitted
 from abreast.runs.progress import Progress
 from abreast.runs.reasoning import OPENING, ReasoningProbe
 
@@ -36,12 +38,14 @@ class Work:
     ) -> None:
         self._run, self._journal, self._progress = run, journal, progress
         self._model, self._grader = model, grader
+        self._is_pairwise = bool(run.record.task.get("pairwise"))
         self._probe = model and ReasoningProbe(model)
         # The next request is always at hand, and a fleet sees enough rows to start long ones early.
         window = (1 + min(run.record.samples, 16)) * slots
         self._generating = asyncio.Semaphore(window)
-        self._grading = asyncio.Semaphore(grader.slots if grader else 1)
-        self._unfinished = asyncio.Semaphore(window + _GRADING_BACKLOG)
+        at_once = grader.slots if grader else 1
+        self._grading = asyncio.Semaphore(at_once)
+        self._unfinished = asyncio.Semaphore(window + max(_GRADING_BACKLOG, at_once))
 
     async def run(self) -> None:
         record = self._run.record
@@ -68,7 +72,7 @@ class Work:
         if position % 64 == 0:
             await asyncio.sleep(0)  # a long stretch of finished rows must not hold the loop
         row = _LazyRow(self._run, stored)
-        key = _grading_key(self._grader, stored) if self._grader else None
+        key = self._grading_key(stored)
         for sample in range(samples):
             entry = self._journal.generated(position, sample)
             if entry is None and stored.responses:
@@ -84,6 +88,12 @@ class Work:
             if entry is None:
                 await self._generating.acquire()
             tasks.create_task(self._finish(row, position, sample, entry, key))
+
+    def _grading_key(self, row: StoredRow) -> str | None:
+        if not (self._grader and (grader := self._run.record.grader)):
+            return None
+        columns = {} if self._is_pairwise else row.columns  # an edit's pairs do not alter its score
+        return digest([grader.name, grader.fingerprint, row.label, row.choices, columns])
 
     def _is_graded(self, entry: Generated, key: str | None) -> bool:
         if self._grader is None:
@@ -152,8 +162,11 @@ class Work:
         graded = Graded(row=entry.row, sample=entry.sample, key=key, score=Score(None))
         text = OPENING + entry.text if entry.began_in_reasoning else entry.text
         given = row.responses[entry.sample] if row.responses else None
+        await start_judge(self._grader)
         try:
             response = given or Response(text, cut=entry.finish_reason == "length")
+            if self._is_pairwise:
+                response = await asyncio.to_thread(fitted, row, response)
             graded.score = await self._grader.grade(row, response)
         except Exception as error:  # a grader's fault is no verdict on the answer
             kind = "" if isinstance(error, AbreastError) else f"{type(error).__name__}: "
@@ -178,10 +191,6 @@ class _LazyRow:
         async with self._converting:
             self._request = self._request or await asyncio.to_thread(lambda: sendable(self.row()))
         return self._request
-
-
-def _grading_key(grader: Grader, row: StoredRow) -> str:
-    return digest([grader.name, grader.fingerprint, row.label, row.choices, row.columns])
 
 
 async def together(coroutines: Iterable[Coroutine[Any, Any, None]]) -> None:

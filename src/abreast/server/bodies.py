@@ -13,13 +13,17 @@ MAX_DEPTH = 64
 
 
 async def read_bytes(http: web.Request) -> bytes:
+    return b"".join(await read_pieces(http))
+
+
+async def read_pieces(http: web.Request) -> list[bytes]:
     megabytes = http.app[SERVICE].settings.max_body_mb
     pieces: list[bytes] = []
     size, stated = 0, http.content_length or 0
     try:
         while max(size, stated) <= megabytes << 20:
             if not (piece := await http.content.readany()):
-                return b"".join(pieces)
+                return pieces
             pieces.append(piece)
             size += len(piece)
     except web.RequestPayloadError as error:

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 from aiohttp import web
+from prometheus_client import CollectorRegistry
 
 from abreast.errors import AbreastError
 from abreast.fleet import Fleet
@@ -22,6 +23,12 @@ class Service:
         self.samples = 0  # waiting or running
         self.broken_streams = 0  # that began with 200 and ended in an error event
         self._info: ModelInfo | None = None
+
+    def extend(self, app: web.Application, registry: CollectorRegistry) -> None:
+        """For a subclass to add metrics, and routes that go before the usual ones."""
+
+    async def aclose(self) -> None:
+        await self.model.aclose()
 
     async def load(self) -> ModelInfo:
         self._info = await self.model.info()

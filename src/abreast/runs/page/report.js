@@ -158,6 +158,7 @@ function card(sample) {
     html(
       "div", {},
       html("div", { class: "text reply" }, sample.text),
+      picture(row.edits[sample.index]),
       sample.why && html("div", { class: "text quiet" }, sample.why),
     ),
   );

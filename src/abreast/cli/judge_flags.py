@@ -1,0 +1,144 @@
+"""The flags of the `judge` and `edit` graders."""
+
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from abreast.cli.fleet_flags import FleetFlags
+from abreast.data.text import find_encoding, open_text
+from abreast.errors import UsageError
+from abreast.graders.judging import BaseJudge
+from abreast.graders.registry import JUDGES
+from abreast.model import Model
+
+_ONLY_FOR = {"rubric": "judge", "quality_sees": "edit", "edit_prompts": "edit"}
+# Each engine's option for its share of a device's memory.
+_MEMORY = {
+    "builtin": "memory-fraction", "vllm": "gpu-memory-utilization", "sglang": "mem-fraction-static",
+}  # fmt: skip
+
+
+def _flag(text: str, *names: str, default: str | bool = False, **options: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel="Judge", show_default=default, **options)
+
+
+@dataclass
+class JudgeFlags:
+    """How a judge asks. None means not given."""
+
+    rubric: Annotated[
+        str | None, _flag("What `judge` rates, as text or a file.", default="correctness")
+    ] = None
+    score_range: Annotated[
+        str | None, _flag("The judge's scale.", default="10; edit 25", metavar="[LOW-]HIGH")
+    ] = None
+    passes: Annotated[int | None, _flag("Verdicts to average.", default="1")] = None
+    judge_temperature: Annotated[
+        float | None, _flag("Its temperature.", default="0.7; 0 for one pass of `judge`")
+    ] = None
+    judge_seed: Annotated[int | None, _flag("The first pass's seed.", default="42")] = None
+    judge_max_tokens: Annotated[int | None, _flag("Its longest reply.", default="512")] = None
+    judge_retries: Annotated[
+        int | None, _flag("More tries after a reply that cannot be read.", default="2")
+    ] = None
+    free_decoding: Annotated[
+        bool, _flag("Do not hold its replies to the JSON schema.", "--free-decoding")
+    ] = False
+    quality_sees: Annotated[
+        str | None,
+        _flag("Images in `edit`'s quality call: edited or both.", default="edited; serve both"),
+    ] = None
+    edit_prompts: Annotated[
+        str | None, _flag("general, editscore or editscore-qwen3.", default="by the model's name")
+    ] = None
+
+    def judge(self, name: str, model: Model, **defaults: Any) -> BaseJudge:
+        given = _given(self)
+        for flag in given:
+            if _ONLY_FOR.get(flag, name) != name:
+                raise UsageError(f"{_spelled(flag)} is for the {_ONLY_FOR[flag]} grader")
+        if given.pop("free_decoding", False):
+            given["constrain"] = False
+        if self.rubric is not None:
+            given["rubric"] = _text_or_file(self.rubric)
+        if self.score_range is not None:
+            given["score_range"] = _ends(self.score_range)
+        settings = {re.sub("^(judge|edit)_", "", flag): value for flag, value in given.items()}
+        return JUDGES[name](model, **defaults | settings)
+
+
+@dataclass
+class JudgeModelFlags:
+    """Which model judges, where MODEL is the one that is judged."""
+
+    judge_model: Annotated[
+        str | None, _flag("The judge: a hub name or a folder; with --judge-url, the served name.")
+    ] = None
+    judge_url: Annotated[
+        list[str] | None, _flag("A running server to use as the judge. Repeatable.")
+    ] = None
+    judge_key: Annotated[
+        str | None, _flag("The API key of that server.", envvar="ABREAST_JUDGE_KEY")
+    ] = None
+    judge_engine: Annotated[str | None, _flag("As --engine.", default="builtin")] = None
+    judge_lora: Annotated[str | None, _flag("As --lora.")] = None
+    judge_engine_arg: Annotated[
+        list[str] | None, _flag("As --engine-arg.", metavar="NAME=VALUE")
+    ] = None
+
+    @property
+    def names_a_judge(self) -> bool:
+        return bool(self.judge_model or self.judge_url)
+
+    def fleet_flags(self) -> FleetFlags:
+        return FleetFlags(
+            engine=self.judge_engine or "builtin",
+            lora=self.judge_lora,
+            engine_arg=self.judge_engine_arg,
+            url=self.judge_url,
+            url_key=self.judge_key,
+        )
+
+
+def refuse_unused(reason: str, *groups: Any) -> None:
+    """A flag that would change nothing is a mistake."""
+    for group in groups:
+        for flag in _given(group).keys() - {"judge_key"}:  # the environment may set the key
+            raise UsageError(f"{_spelled(flag)} {reason}")
+
+
+def share_devices(*fleets: FleetFlags) -> None:
+    """A model and its judge that are both launched here each get under half of the memory."""
+    for flags in () if any(flags.url for flags in fleets) else fleets:
+        option, given = _MEMORY.get(flags.engine), flags.engine_arg or []
+        if option and not any(option in argument.replace("_", "-") for argument in given):
+            flags.engine_arg = [*given, f"{option}=0.45"]
+
+
+def _given(group: Any) -> dict[str, Any]:
+    flags = asdict(group).items()
+    return {name: v for name, v in flags if v is not None and v is not False and v not in ([], {})}
+
+
+def _spelled(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _ends(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"(?:(-?\d+) ?(?:-|\.\.|,|:) ?)?(\d+)", text.strip())):
+        raise UsageError(f"--score-range takes whole numbers, such as 10 or 1-5, not {text!r}")
+    return int(match[1] or 0), int(match[2])
+
+
+def _text_or_file(text: str) -> str:
+    path = Path(text).expanduser() if len(text) < 200 and "\n" not in text else None
+    if path is None or not (path.is_file() or re.fullmatch(r"\S+\.\w+", text)):
+        return text
+    try:
+        with open_text(path, find_encoding(path)) as file:
+            return str(file.read()).strip()
+    except OSError as error:
+        raise UsageError(f"cannot read the rubric {path}: {error.strerror}") from None

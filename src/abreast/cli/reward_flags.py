@@ -1,0 +1,104 @@
+"""What `abreast serve` needs to give rewards."""
+
+import logging
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from abreast.cli.config import EditScoreConfig, read_config, use_config
+from abreast.cli.fleet_flags import FleetFlags
+from abreast.cli.judge_flags import JudgeFlags, refuse_unused
+from abreast.errors import UsageError
+from abreast.graders import Grader, load_grader
+from abreast.graders.registry import JUDGES
+from abreast.server.settings import ServerSettings, is_loopback
+
+if TYPE_CHECKING:
+    from abreast.server.service import Service
+
+log = logging.getLogger(__name__)
+
+EDIT_BODY_MB = 8192  # a pickle holds raw pixels: 6 MB for a pair of 1024 x 1024 images
+_NO_KEY = "EditScore's client sends no key"
+
+
+def _flag(text: str, *names: str, **options: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel="Rewards", **options)
+
+
+@dataclass
+class RewardFlags:
+    reward: Annotated[
+        str | None,
+        _flag("Serve this grader's scores. `judge` and `edit` use MODEL.", metavar="GRADER"),
+    ] = None
+    unscored_reward: Annotated[float, _flag("The number sent for an item that got no score.")] = 0.0
+    config: Annotated[
+        Path | None,
+        _flag(
+            "A YAML file of flags, or EditScore's server configuration.",
+            metavar="FILE",
+            callback=use_config,
+            is_eager=True,
+        ),
+    ] = None
+
+    @property
+    def serves_edits(self) -> bool:
+        return (self.reward or "").lower() == "edit"
+
+    def explain_access(self, host: str, api_key: str | None, no_auth: bool) -> None:
+        if not self.serves_edits:
+            return
+        if api_key:
+            log.warning("%s, and will get 401: for it, give --no-auth and no --api-key", _NO_KEY)
+        elif is_loopback(host):
+            log.info("for trainers on other machines, give --host 0.0.0.0 --no-auth: %s", _NO_KEY)
+        elif not no_auth:
+            raise UsageError(
+                f"listening on {host} lets other machines in, and {_NO_KEY}: give --no-auth if "
+                "the network is trusted, --api-key for other clients, or --host 127.0.0.1"
+            )
+
+    def service(
+        self, model: str | None, settings: ServerSettings, fleet_flags: FleetFlags, how: JudgeFlags
+    ) -> "Service":
+        """The service that the flags describe, with rewards or without. Nothing is started."""
+        from abreast.server.service import Service
+
+        if (self.reward or "").lower() not in JUDGES:
+            refuse_unused("needs --reward judge or --reward edit", how)
+        if self.reward is None:
+            return Service(fleet_flags.fleet(model), settings)
+        return self._reward_service(self.reward, model, settings, fleet_flags, how)
+
+    def _reward_service(
+        self,
+        name: str,
+        model: str | None,
+        settings: ServerSettings,
+        fleet_flags: FleetFlags,
+        how: JudgeFlags,
+    ) -> "Service":
+        from abreast.server.rewards.service import RewardService
+
+        if not math.isfinite(self.unscored_reward):
+            raise UsageError(f"--unscored-reward must be finite, not {self.unscored_reward}")
+        defaults = {"quality_sees": "both"} if self.serves_edits else {}  # as EditScore's server
+        config = self.config and read_config(self.config)
+        if isinstance(config, EditScoreConfig) and self.serves_edits:
+            defaults["prompts"] = how.edit_prompts or config.prompts()
+            configured = None if fleet_flags.url else config.fill(fleet_flags)
+            model = model or configured
+        fleet = fleet_flags.fleet(model) if model or fleet_flags.url else None
+        grader: Grader
+        if name.lower() not in JUDGES:
+            grader = load_grader(name)
+        elif fleet is None:
+            raise UsageError(f"--reward {name} needs a judge: name a MODEL, or a server with --url")
+        else:
+            grader = how.judge(name.lower(), fleet, **defaults)
+        return RewardService(fleet, settings, grader, self.unscored_reward)

@@ -1,0 +1,105 @@
+"""`edit`: a vision model scores an image edit by EditScore's method."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from abreast import blocking
+from abreast.data.cells import read_image
+from abreast.errors import RequestError, UsageError
+from abreast.graders.edit_prompts import INSTRUCTION, PromptSet, edit_prompts
+from abreast.graders.grader import Score
+from abreast.graders.judging import (
+    WARM,
+    BaseJudge,
+    JudgeSettings,
+    model_names,
+    read_settings,
+    user_turn,
+)
+from abreast.graders.verdicts import Verdict
+from abreast.model import Model, ModelInfo, Request
+from abreast.row import Response, Row
+
+
+class EditSettings(JudgeSettings, frozen=True, kw_only=True):
+    score_range: int | tuple[int, int] = 25
+    temperature: float | None = WARM
+    quality_sees: Literal["edited", "both"] = "edited"
+    prompts: PromptSet = "auto"
+
+
+class EditJudge(BaseJudge):
+    """The row holds the instruction and the source images, and the response the edited image.
+
+    The value runs from 0 to 1. The details hold EditScore's part scores, from 0 to 10.
+    """
+
+    name = "edit"
+    settings: EditSettings
+
+    def __init__(self, model: Model, **settings: Any) -> None:
+        chosen: EditSettings = read_settings(EditSettings, settings)
+        low, self._top = chosen.ends
+        if low != 0:
+            raise UsageError(f"the edit judge's score range starts at 0, not at {low}")
+        self._prompts = edit_prompts(chosen.prompts, self._top, model_names(model))
+        super().__init__(model, chosen, 2, self._prompts)
+
+    def score(self, images: Sequence[Any], instruction: str) -> Score:
+        """Blocks, and is safe from many threads. The last image is the edited one.
+
+        Images are Pillow images, paths or files' bytes.
+        """
+        if len(images) < 2:
+            raise UsageError("give the source image and then the edited image")
+        *sources, edited = (read_image(image, Path()) for image in images)
+        row = Row(id=0, request=Request(prompt=instruction, images=tuple(sources)))
+        return blocking.run(self.grade(row, Response(image=edited)))
+
+    async def start(self) -> ModelInfo:
+        if self._info is None and not model_names(self.model):
+            name = (await self.model.info()).name  # a server tells it only now
+            self._prompts = edit_prompts(self.settings.prompts, self._top, [name])
+        return await super().start()
+
+    def questions(self, row: Row, response: Response) -> list[Request]:
+        from abreast.images import normalize_image
+
+        if not (response.image and row.request.images and row.prompt.strip()):
+            raise RequestError("an edit needs an instruction, a source image and an edited image")
+        images = [normalize_image(image) for image in (*row.request.images, response.image)]
+        seen = images if self.settings.quality_sees == "both" else images[-1:]
+        prompts = self._prompts
+        turns = [
+            user_turn(prompts.editing.replace(INSTRUCTION, row.prompt), images, prompts.labelled),
+            user_turn(prompts.quality, seen, prompts.labelled),
+        ]
+        return [replace(turn, processor_kwargs=row.request.processor_kwargs) for turn in turns]
+
+    def conclude(self, passes: Sequence[Sequence[Verdict]]) -> Score:
+        each = [self._parts(editing, quality) for editing, quality in passes]
+        means = {name: fmean(parts[name] for parts in each) for name in each[0]}
+        editing, quality = passes[0]
+        details = means | {
+            "passes": [parts["overall"] for parts in each],
+            "editing_reasoning": editing.reasoning,
+            "quality_reasoning": quality.reasoning,
+        }
+        reason = f"{editing.reasoning}\n{quality.reasoning}"
+        return Score(means["overall"] / 10, reason=reason, details=details)
+
+    def _parts(self, editing: Verdict, quality: Verdict) -> dict[str, float]:
+        following, consistency = (10 * score / self._top for score in editing.scores)
+        semantic, perceptual = min(following, consistency), 10 * min(quality.scores) / self._top
+        return {
+            "prompt_following": following,
+            "consistency": consistency,
+            "semantic_consistency": semantic,
+            "perceptual_quality": perceptual,
+            "overall": math.sqrt(semantic * perceptual),
+        }

@@ -1,0 +1,133 @@
+"""The client of the `/reward` route."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import aclosing
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from abreast import blocking
+from abreast.data.cells import as_json, read_image
+from abreast.errors import ReplicaError, RequestError
+from abreast.fleet.settings import server_root
+from abreast.graders import Score
+from abreast.wire.content import data_url
+from abreast.wire.failures import Busy, Refusal
+from abreast.wire.rewards import REWARD_PATH, Reward
+
+log = logging.getLogger(__name__)
+
+Item = Mapping[str, Any]
+_LONGEST_PAUSE = 2.0
+
+
+class _Results(msgspec.Struct):
+    results: list[Reward]
+
+
+class RewardClient:
+    """Holds no connection, so any thread, loop or forked process may use it, and it pickles.
+
+    It waits up to `wait` seconds for a server that is not up, is loading or is full. A call that
+    breaks or takes over `timeout` seconds is tried `retries` more times. Then it raises.
+    """
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8000",
+        *,
+        api_key: str | None = None,
+        wait: float = 600.0,
+        timeout: float = 600.0,
+        retries: int = 3,
+    ) -> None:
+        self.url = server_root(url).removesuffix(REWARD_PATH)
+        self._key = api_key or os.getenv("ABREAST_API_KEY")
+        self._wait, self._timeout, self._retries = wait, timeout, retries
+
+    def score(self, response: str = "", **fields: Any) -> float:
+        """One item's score. If it has none, this raises RequestError with the reason."""
+        return blocking.run(self.ascore(response, **fields))
+
+    async def ascore(self, response: str = "", **fields: Any) -> float:
+        """The async form of `score`."""
+        (score,) = await self.agrade([{"response": response, **fields}])
+        if score.value is None:
+            raise RequestError(f"{self.url} gave no score: {score.reason}")
+        return score.value
+
+    def grade(self, items: Iterable[Item]) -> list[Score]:
+        """A Score for each item, in order. One bad item does not cost the others theirs.
+
+        An item has `response`, `label`, `prompt`, `images`, `edited_image` and any columns, as
+        its grader needs. Images are Pillow images, paths or files' bytes.
+        """
+        return blocking.run(self.agrade(items))
+
+    async def agrade(self, items: Iterable[Item]) -> list[Score]:
+        """The async form of `grade`."""
+        body = await asyncio.to_thread(_encode, items)
+        try:
+            results = msgspec.json.decode(await self._send(body), type=_Results).results
+        except msgspec.DecodeError as error:
+            raise ReplicaError(f"{self.url} is not a reward server: {error}") from None
+        return [Score(r.score, r.answer, r.reason, details=r.details) for r in results]
+
+    async def _send(self, body: bytes) -> bytes:
+        from abreast.fleet.link import Unreachable
+
+        waiting_since: float | None = None
+        failures, pause = 0, 0.05
+        while True:
+            try:
+                return await self._post(body)
+            except (Unreachable, Busy) as error:
+                if waiting_since is None:
+                    waiting_since = time.monotonic()
+                    log.warning("waiting up to %g s for %s: %s", self._wait, self.url, error)
+                if time.monotonic() - waiting_since >= self._wait:
+                    problem = f"{self.url} was not ready in {self._wait:g} s: {error}"
+                    raise ReplicaError(problem) from None
+            except ReplicaError as error:
+                if (failures := failures + 1) > self._retries:
+                    raise ReplicaError(f"{self.url} failed {failures} times: {error}") from None
+            except Refusal as refusal:
+                hint = ". Was it started with --reward?" if refusal.status == 404 else ""
+                raise RequestError(
+                    f"{self.url} answered {refusal.status}: {refusal}{hint}"
+                ) from None
+            await asyncio.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
+
+    async def _post(self, body: bytes) -> bytes:
+        from abreast.fleet.link import Link
+
+        async with aclosing(Link(self.url, self._key)) as link:
+            return await link.ask(REWARD_PATH, body, seconds=self._timeout)
+
+
+def _encode(items: Iterable[Item]) -> bytes:
+    if isinstance(items, Mapping):
+        raise RequestError("grade takes a list of items: put this one in a list")
+    try:
+        return msgspec.json.encode({"items": list(map(_plain, items))})
+    except UnicodeEncodeError as error:
+        raise RequestError(f"an item's text is not valid Unicode: {error}") from None
+
+
+def _plain(item: Item) -> dict[str, Any]:
+    def encoded(image: Any) -> str:
+        return data_url(read_image(image, Path()))
+
+    plain: dict[str, Any] = as_json(item)
+    if (images := item.get("images")) is not None:
+        plain["images"] = list(
+            map(encoded, images if isinstance(images, list | tuple) else [images])
+        )
+    if item.get("edited_image") is not None:
+        plain["edited_image"] = encoded(item["edited_image"])
+    return plain

@@ -1,0 +1,88 @@
+"""Reward functions in the shapes that TRL and verl call. verl loads this file by its path."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from abreast.data.cells import as_json
+from abreast.errors import UsageError
+from abreast.rewards.client import RewardClient
+from abreast.row import turn_text
+
+log = logging.getLogger("abreast.rewards")
+
+_LABELS = ("label", "ground_truth", "answer", "solution")
+
+
+def trl_reward(
+    url: str, *, label: str | None = None, send_images: bool = False, **client: Any
+) -> Callable[..., list[float | None]]:
+    """A function for `reward_funcs`. An unscored completion gets None, which TRL leaves out.
+
+    `label` names the column of right answers. `client` holds RewardClient's options.
+    """
+    return _TrlReward(RewardClient(url, **client), label, send_images)
+
+
+class _TrlReward:
+    def __init__(self, client: RewardClient, label: str | None, send_images: bool) -> None:
+        self.__name__ = "abreast_reward"  # TRL logs rewards under it
+        self._client, self._label, self._send_images = client, label, send_images
+
+    def __call__(
+        self, prompts: list[Any], completions: list[Any], completion_ids: Any = None, **rest: Any
+    ) -> list[float | None]:
+        columns = {
+            name: cells
+            for name, cells in rest.items()
+            if isinstance(cells, list) and len(cells) == len(completions)
+        }
+        images = columns.pop("images", None) or columns.pop("image", None)
+        if self._label and self._label not in columns:
+            raise UsageError(f"the data has no column {self._label!r}; it has {', '.join(columns)}")
+        label = self._label or next((name for name in _LABELS if name in columns), None)
+        columns |= {"label": columns[label]} if label else {}
+        columns |= {"images": images} if images and self._send_images else {}
+        columns |= {"prompt": prompts, "response": list(map(_text, completions))}
+        rows = zip(*columns.values(), strict=True)
+        scores = self._client.grade([dict(zip(columns, row, strict=True)) for row in rows])
+        if reasons := [score.reason for score in scores if score.value is None]:
+            log.warning("%d of %d are unscored: %s", len(reasons), len(scores), reasons[0])
+        return [score.value for score in scores]
+
+
+def verl_reward(
+    data_source: str,
+    solution_str: str,
+    ground_truth: Any,
+    extra_info: dict[str, Any] | None = None,
+    *,
+    url: str = "http://127.0.0.1:8000",
+    unscored_reward: float = 0.0,
+    **rest: Any,
+) -> dict[str, float]:
+    """For `custom_reward_function`. `reward_kwargs` sets `url` and RewardClient's options."""
+    options = {
+        name: rest[name] for name in ("api_key", "wait", "timeout", "retries") if name in rest
+    }
+    extra = as_json(extra_info or {})
+    item = {
+        "prompt": extra.get("question") or extra.get("prompt"),
+        "response": solution_str,
+        "label": ground_truth,
+        "data_source": data_source,
+        "extra_info": extra,
+    }
+    (score,) = RewardClient(url, **options).grade([item])
+    if score.value is None:
+        log.warning("a response is unscored: %s", score.reason)
+        return {"score": float(unscored_reward), "unscored": 1.0}
+    return {"score": score.value, "unscored": 0.0}
+
+
+def _text(completion: Any) -> str:
+    """A chat completion is a list of turns, which may include tools' replies."""
+    if isinstance(completion, str):
+        return completion
+    replies = [turn for turn in completion if turn.get("role") == "assistant"]
+    return turn_text(replies[-1]) if replies else ""

@@ -1,0 +1,1 @@
+"""The reward routes, which put a Grader behind each trainer's protocol."""

@@ -1,0 +1,77 @@
+"""A JSON item of a reward request, as the Row and Response that a Grader takes."""
+
+from typing import Any
+
+from abreast.data.cells import as_text, read_label
+from abreast.errors import RequestError
+from abreast.graders.answers import has_reasoning_tags
+from abreast.model import Request
+from abreast.row import Response, Row
+from abreast.server.media import check_pixels
+from abreast.wire.content import read_data_url, split_images
+
+_LABELS = ("label", "ground_truth", "answer")
+_BULKY = ("response", "prompt", "images", "edited_image")
+
+
+def read_item(item: Any, position: int) -> tuple[Row, Response]:
+    """Any other field is a column, for rubrics and functions to read."""
+    if not isinstance(item, dict):
+        raise RequestError("an item must be a JSON object")
+    request, edited = _request(item), item.get("edited_image")
+    label = next((item[name] for name in _LABELS if item.get(name) is not None), None)
+    row = Row(
+        id=item["id"] if isinstance(item.get("id"), str | int) else position,
+        request=request,
+        label=read_label(label),
+        choices=tuple(map(as_text, _listed(item, "choices"))),
+        columns={name: value for name, value in item.items() if name not in _BULKY},
+    )
+    text = item.get("response", "" if edited else None)
+    if not isinstance(text, str):
+        raise RequestError("an item needs `response` as text, or an `edited_image`")
+    if row.prompt.rstrip().endswith("<think>") and not has_reasoning_tags(text):
+        text = "<think>" + text  # the prompt opened the reasoning, and the reply never left it
+    return row, Response(text, _image(edited) if edited else None)
+
+
+def has_images(item: Any) -> bool:
+    return isinstance(item, dict) and bool(item.get("images") or item.get("edited_image"))
+
+
+def _request(item: dict[str, Any]) -> Request:
+    prompt = item.get("prompt") or item.get("instruction") or ""
+    images = tuple(map(_image, _listed(item, "images")))
+    if isinstance(prompt, str):
+        return Request(prompt=prompt, images=images)
+    if not isinstance(prompt, list):
+        raise RequestError("`prompt` must be text or a list of messages")
+    messages, inline = split_images(list(map(_without_placeholders, prompt)))
+    for image in inline:
+        check_pixels(image)
+    return Request(messages=messages, images=(*images, *inline))
+
+
+def _without_placeholders(message: Any) -> Any:
+    """Trainers' prompts name images that only the trainer can open. Data URLs are kept."""
+
+    def is_usable(part: Any) -> bool:
+        match part:
+            case {"type": "image_url", "image_url": {"url": str(url)} | str(url)}:
+                return url.startswith("data:")
+        return isinstance(part, dict) and part.get("type") == "text"
+
+    if isinstance(message, dict) and isinstance(message.get("content"), list):
+        return message | {"content": list(filter(is_usable, message["content"]))}
+    return message
+
+
+def _listed(item: dict[str, Any], name: str) -> list[Any]:
+    if not isinstance(values := item.get(name) or [], list):
+        raise RequestError(f"`{name}` must be a list")
+    return values
+
+
+def _image(url: Any) -> bytes:
+    check_pixels(data := read_data_url(url))
+    return data

@@ -1,0 +1,120 @@
+"""One route for each trainer's protocol. docs/rewards.md describes them."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from aiohttp import web
+
+from abreast.errors import AbreastError, RequestError
+from abreast.row import Response, Row
+from abreast.server.admin import health
+from abreast.server.bodies import decode_object, read_bytes, read_pieces
+from abreast.server.rewards.editscore import Batch
+from abreast.server.rewards.items import has_images, read_item
+from abreast.server.rewards.scorer import Read, Scorer
+from abreast.server.service import SERVICE, json_response
+from abreast.wire.failures import Busy, status_of
+from abreast.wire.rewards import REWARD_PATH, Reward, openrlhf_items, response_in
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+SCORER = web.AppKey("scorer", Scorer)
+routes = web.RouteTableDef()
+routes.get("/ping")(health)
+
+_LARGE_BODY = 1 << 20
+# Not the loop's own threads: judges need those for the first items while the last are decoded.
+_decoders = ThreadPoolExecutor(8, "abreast-decode")
+
+
+@routes.post(REWARD_PATH)
+async def reward(http: web.Request) -> web.Response:
+    body = await _read_json(http)
+    if "items" not in body:
+        return json_response(await _score_one(http, body))
+    if not isinstance(items := body["items"], list):
+        raise RequestError("`items` must be a list")
+    rewards = await _score(http, len(items), lambda position: _item(items[position], position))
+    return json_response({"results": rewards})
+
+
+@routes.post("/reward/slime")
+async def slime(http: web.Request) -> web.Response:
+    result = await _score_one(http, await _read_json(http))
+    response = json_response(result.reward)
+    if result.score is None:
+        response.headers["X-Abreast-Unscored"] = ascii(result.reason)[1:-1][:300]
+    return response
+
+
+@routes.post("/get_reward")
+async def openrlhf(http: web.Request) -> web.Response:
+    samples = openrlhf_items(await _read_json(http))
+
+    async def read(position: int) -> tuple[Row, Response]:
+        query, prompt, label = samples[position]
+        item = {"prompt": prompt, "response": response_in(query, prompt), "label": label}
+        return read_item(item, position)
+
+    def column(values: list[Any]) -> Any:
+        return values[0] if len(values) == 1 else values  # it wraps a lone sample's value itself
+
+    results = await _score(http, len(samples), read)
+    rewards = column([result.reward for result in results])
+    logs = {"unscored": column([float(result.score is None) for result in results])}
+    reasons = column([result.reason for result in results])
+    return json_response(
+        {"rewards": rewards, "scores": rewards, "extra_logs": logs, "reasons": reasons}
+    )
+
+
+@routes.post("/")
+async def editscore(http: web.Request) -> web.Response:
+    try:
+        pieces = await read_pieces(http)  # first: its client takes an early refusal for a reset
+        http.app[SERVICE].ready_info()
+        batch = await _aside(Batch, pieces)
+        rewards = await _score(http, len(batch), lambda position: _aside(batch.item, position))
+    except AbreastError as error:
+        log.warning("an EditScore request got %d: %s", status_of(error), error)
+        headers = {"Retry-After": "1"} if isinstance(error, Busy) else None
+        body = {"error": str(error), "details": f"POST / failed with {status_of(error)}: {error}"}
+        return web.json_response(body, status=status_of(error), headers=headers)
+    reply = await _aside(batch.reply, rewards)
+    return web.Response(body=reply, content_type="application/octet-stream")
+
+
+async def _read_json(http: web.Request) -> dict[str, Any]:
+    raw = await read_bytes(http)
+    return await _aside(decode_object, raw) if len(raw) > _LARGE_BODY else decode_object(raw)
+
+
+async def _item(item: Any, position: int) -> tuple[Row, Response]:
+    return (
+        await _aside(read_item, item, position) if has_images(item) else read_item(item, position)
+    )
+
+
+async def _score_one(http: web.Request, item: dict[str, Any]) -> Reward:
+    """With no other items to spare, a malformed one is refused."""
+    pair = await _item(item, 0)
+
+    async def read(_: int) -> tuple[Row, Response]:
+        return pair
+
+    return (await _score(http, 1, read))[0]
+
+
+async def _score(http: web.Request, count: int, read: Read) -> list[Reward]:
+    service = http.app[SERVICE]
+    service.ready_info()
+    with service.admitted(count):
+        return await http.app[SCORER].score(count, read)
+
+
+async def _aside(work: Callable[..., T], *arguments: Any) -> T:
+    return await asyncio.wrap_future(_decoders.submit(work, *arguments))

@@ -1,0 +1,117 @@
+"""Batches through a Grader: in order, each item failing alone, and all of them counted."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterator
+
+from prometheus_client import Histogram
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from abreast import blocking
+from abreast.errors import AbreastError, ReplicaError, RequestError
+from abreast.graders import Grader, Judge, Score
+from abreast.graders.judging import BaseJudge
+from abreast.row import Response, Row
+from abreast.wire.rewards import Reward
+
+log = logging.getLogger(__name__)
+
+Read = Callable[[int], Awaitable[tuple[Row, Response]]]
+"""Gives the item at a position, or raises RequestError."""
+
+_SECONDS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
+_LOG_SECONDS = 1.0  # between lines about unscored items
+
+
+class Scorer(Collector):
+    def __init__(self, grader: Grader, unscored_reward: float) -> None:
+        self.grader, self._unscored_reward = grader, unscored_reward
+        self._slots = asyncio.Semaphore(grader.slots)
+        self._waiting = self._items = self._unscored = 0
+        self._logged = -_LOG_SECONDS
+        low, high = grader.settings.ends if isinstance(grader, Judge) else (0, 1)
+        steps = [round(low + (high - low) * step / 10, 6) for step in range(11)]
+        self._rewards = Histogram("abreast_reward", "Scores given.", buckets=steps, registry=None)
+        self._seconds = Histogram(
+            "abreast_reward_seconds",
+            "Time from a request's arrival to an item's score.",
+            buckets=_SECONDS,
+            registry=None,
+        )
+
+    async def score(self, count: int, read: Read) -> list[Reward]:
+        """Raises ReplicaError if the model failed and nothing was scored: zeros would be false."""
+        scores: dict[int, Score] = {}
+        failures: list[ReplicaError] = []
+        positions, arrived = iter(range(count)), time.perf_counter()
+
+        async def work() -> None:
+            for position in positions:
+                async with self._slots:
+                    scores[position] = await self._grade(read, position, failures)
+                self._waiting -= 1
+                self._count(scores[position], time.perf_counter() - arrived)
+                if count > 1:
+                    await asyncio.sleep(0)  # a rule never waits, and would hold the loop
+
+        self._waiting += count
+        others = [asyncio.create_task(work()) for _ in range(min(count, self.grader.slots) - 1)]
+        try:
+            await work()
+            await asyncio.gather(*others)
+        finally:
+            self._waiting -= count - len(scores)
+            for task in others:
+                blocking.abandon(task)
+        if failures and all(score.value is None for score in scores.values()):
+            raise ReplicaError(f"the judge's model failed: {failures[0]}")
+        return [self._reward(scores[position]) for position in range(count)]
+
+    def collect(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily("abreast_reward_queue", "Items not yet scored.", self._waiting)
+        yield CounterMetricFamily("abreast_reward_items", "Items finished.", self._items)
+        yield CounterMetricFamily("abreast_reward_unscored", "Items with no score.", self._unscored)
+        yield from self._rewards.collect()
+        yield from self._seconds.collect()
+        if isinstance(self.grader, BaseJudge):
+            replies = CounterMetricFamily(
+                "abreast_judge_replies", "The judge's replies, retries too.", labels=["outcome"]
+            )
+            for outcome in ("read", "unreadable"):
+                replies.add_metric([outcome], self.grader.counts[outcome])
+            yield replies
+
+    async def _grade(self, read: Read, position: int, failures: list[ReplicaError]) -> Score:
+        try:
+            return await self.grader.grade(*await read(position))
+        except RequestError as error:
+            return Score(None, reason=str(error))
+        except Exception as error:  # a grader's fault is no verdict on the answer
+            if isinstance(error, ReplicaError):
+                failures.append(error)
+            kind = "" if isinstance(error, AbreastError) else f"{type(error).__name__}: "
+            return Score(None, reason=f"the grader failed: {kind}{error}")
+
+    def _count(self, score: Score, seconds: float) -> None:
+        self._items += 1
+        self._seconds.observe(seconds)
+        if score.value is not None:
+            self._rewards.observe(score.value)
+            return
+        self._unscored += 1
+        if (now := time.monotonic()) - self._logged >= _LOG_SECONDS:
+            self._logged = now
+            log.warning(
+                "unscored (%d of %d so far): %.300s", self._unscored, self._items, score.reason
+            )
+
+    def _reward(self, score: Score) -> Reward:
+        return Reward(
+            reward=self._unscored_reward if score.value is None else score.value,
+            score=score.value,
+            answer=score.answer,
+            reason=score.reason,
+            details=score.details,
+        )

@@ -1,0 +1,91 @@
+"""A server that gives rewards, with a model or without one."""
+
+from collections.abc import AsyncGenerator
+
+from aiohttp import web
+from prometheus_client import CollectorRegistry
+
+from abreast.graders import Grader
+from abreast.graders.judging import BaseJudge
+from abreast.graders.math import MathGrader
+from abreast.model import Chunk, Model, ModelInfo, Request
+from abreast.row import Response, Row
+from abreast.server import inference
+from abreast.server.rewards.routes import SCORER, routes
+from abreast.server.rewards.scorer import Scorer
+from abreast.server.service import Service, json_response
+from abreast.server.settings import ServerSettings
+from abreast.wire.failures import Refusal
+from abreast.wire.rewards import REWARD_PATH
+
+_NO_MODEL = "this server gives rewards only: start it with a MODEL to generate text"
+
+
+class RewardService(Service):
+    def __init__(
+        self,
+        model: Model | None,
+        settings: ServerSettings,
+        grader: Grader,
+        unscored_reward: float = 0.0,
+    ) -> None:
+        super().__init__(model or _NoModel(grader), settings)
+        self._grader, self._has_model = grader, model is not None
+        self._scorer = Scorer(grader, unscored_reward)
+
+    def extend(self, app: web.Application, registry: CollectorRegistry) -> None:
+        registry.register(self._scorer)
+        app[SCORER] = self._scorer
+        app.add_routes([web.get(REWARD_PATH, self._describe), *routes])
+        for route in () if self._has_model else inference.routes:
+            if isinstance(route, web.RouteDef):
+                app.router.add_post(route.path, _refuse)
+
+    async def load(self) -> ModelInfo:
+        if isinstance(self._grader, BaseJudge):
+            await self._grader.start()
+        elif isinstance(self._grader, MathGrader):  # its workers take seconds to start
+            row = Row(id=0, request=Request(prompt=""), label="1/2")
+            await self._grader.grade(row, Response(r"\boxed{0.5}"))
+        return await super().load()
+
+    async def aclose(self) -> None:
+        await self._grader.aclose()
+        await super().aclose()
+
+    async def _describe(self, _: web.Request) -> web.Response:
+        name = self.ready_info().name
+        settings = self._grader.settings if isinstance(self._grader, BaseJudge) else None
+        return json_response(
+            {
+                "grader": self._grader.name,
+                "model": name if self._has_model else None,
+                "settings": settings,
+            }
+        )
+
+
+async def _refuse(_: web.Request) -> web.Response:
+    raise Refusal(_NO_MODEL, 404)
+
+
+class _NoModel:
+    """Lets health and metrics work as they do on any server."""
+
+    def __init__(self, grader: Grader) -> None:
+        self._info = ModelInfo(name=f"{grader.name} rewards", context=None, slots=grader.slots)
+
+    async def info(self) -> ModelInfo:
+        return self._info
+
+    def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
+        raise Refusal(_NO_MODEL, 404)
+
+    async def tokenize(self, request: Request) -> list[int]:
+        raise Refusal(_NO_MODEL, 404)
+
+    async def counters(self) -> dict[str, int]:
+        return {}
+
+    async def aclose(self) -> None:
+        pass
