@@ -19,6 +19,8 @@ COMMANDS: dict[str, str] = {
     "tasks": "evaluate:tasks",
     "serve": "serve:serve",
     "check": "check:check",
+    "bench": "bench:bench",
+    "diff": "diff:diff",
 }
 
 

@@ -12,6 +12,7 @@ from abreast import blocking, runs
 from abreast.cli.fleet_flags import FleetFlags
 from abreast.cli.judge_flags import JudgeFlags, JudgeModelFlags, refuse_unused, share_devices
 from abreast.cli.run_flags import DataFlags, GradingFlags, RequestFlags
+from abreast.cli.terminal import print_line, print_table
 from abreast.data import builtin_tasks, resolve_task
 from abreast.errors import UsageError
 from abreast.fleet import Fleet
@@ -110,8 +111,8 @@ def grade(
 def tasks() -> None:
     """List the tasks that come with abreast."""
     rows = [(t.name, t.grader or "", t.source or "", t.description) for t in builtin_tasks()]
-    _print_table([("TASK", "GRADER", "SOURCE", "DESCRIPTION"), *rows], indent="")
-    _print("\nTo use a local copy of a task's data: abreast eval MODEL TASK=PATH")
+    print_table([("TASK", "GRADER", "SOURCE", "DESCRIPTION"), *rows], indent="")
+    print_line("\nTo use a local copy of a task's data: abreast eval MODEL TASK=PATH")
 
 
 def _graders(
@@ -185,34 +186,20 @@ def _conclude(finished: Sequence[Run]) -> None:
 
 def _print_summary(run: Run) -> None:
     summary = run.summary
-    _print("\n" + wording.printable(wording.title(summary)))
-    _print_table(wording.facts(summary))
+    print_line("\n" + wording.printable(wording.title(summary)))
+    print_table(wording.facts(summary))
     for column, groups in summary.by.items():
-        _print(f"\nBy {wording.printable(column)}")
+        print_line(f"\nBy {wording.printable(column)}")
         rows = [
             (value[:40] or "(empty)", wording.estimate(estimate, summary), f"n={estimate.rows}")
             for value, estimate in groups.items()
         ]
-        _print_table(rows[:_GROUPS_SHOWN])
+        print_table(rows[:_GROUPS_SHOWN])
         if len(rows) > _GROUPS_SHOWN:
-            _print(f"  and {len(rows) - _GROUPS_SHOWN:,} more in the report")
-    _print("")
+            print_line(f"  and {len(rows) - _GROUPS_SHOWN:,} more in the report")
+    print_line("")
     for remark in wording.remarks(summary):
-        _print(wording.printable(remark[:500]))
+        print_line(wording.printable(remark[:500]))
     if summary.failed and summary.generated + summary.reused:
-        _print("Run the same command again to retry the failed samples.")
-    _print_table([("Results", str(run.path / RESULTS)), ("Report", str(run.path / REPORT))], "")
-
-
-def _print_table(rows: Sequence[Sequence[str]], indent: str = "  ") -> None:
-    cells = [[wording.printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        _print((indent + "  ".join(map(str.ljust, row, widths))).rstrip())
-
-
-def _print(text: str) -> None:
-    """An ASCII locale must not cost the user the summary of a finished run."""
-    encoding = sys.stdout.encoding or "utf-8"
-    text = text if encoding.lower().startswith("utf") else text.replace("±", "+/-")
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+        print_line("Run the same command again to retry the failed samples.")
+    print_table([("Results", str(run.path / RESULTS)), ("Report", str(run.path / REPORT))], "")

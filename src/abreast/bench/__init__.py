@@ -1,0 +1,1 @@
+"""Throughput and latency of a fleet or a server, counted from what came back."""

@@ -1,0 +1,150 @@
+"""What is measured: a fleet that we launched, or servers by their chat route."""
+
+import asyncio
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+from typing import Protocol
+
+import msgspec
+from msgspec.structs import replace
+
+from abreast.errors import AbreastError, ReplicaError, RequestError
+from abreast.fleet import Fleet, FleetSettings
+from abreast.fleet.connect import connect
+from abreast.fleet.engines import Server
+from abreast.fleet.link import Link, failure
+from abreast.fleet.outside import OutsideRemote
+from abreast.model import Chunk, ModelInfo, Request
+from abreast.wire import sse
+from abreast.wire.content import join_images
+from abreast.wire.openai_client import ReplyReader
+
+Send = Callable[[], AsyncGenerator[Chunk, None]]
+
+_CACHE_HITS = re.compile(rb"^vllm:prefix_cache_hits_total(?:{.*})? +([0-9.e+]+)", re.MULTILINE)
+
+
+class Target(Protocol):
+    info: ModelInfo
+    replicas: int
+
+    def prepare(self, request: Request) -> Send:
+        """Do what can be done before the clock starts."""
+
+    async def tokenize(self, request: Request) -> list[int]: ...
+
+    async def totals(self) -> dict[str, int]:
+        """`retries` and `cache_hits` so far, each only if it is known."""
+
+
+class FleetTarget:
+    def __init__(self, fleet: Fleet, info: ModelInfo, offline: bool) -> None:
+        self._fleet, self.info, self.replicas = fleet, info, len(fleet.workers())
+        # The builtin engine sends its first token at once even when it gathers the others.
+        self._gathers = offline and info.engine == "builtin"
+
+    def prepare(self, request: Request) -> Send:
+        sent = request if self._gathers else replace(request, chunk_seconds=0)
+        return partial(self._fleet.stream, sent)
+
+    async def tokenize(self, request: Request) -> list[int]:
+        return await self._fleet.tokenize(request)
+
+    async def totals(self) -> dict[str, int]:
+        totals = {"retries": (await self._fleet.counters())["retries"]}
+        if self.info.engine != "vllm":
+            return totals
+        async with AsyncExitStack() as stack:
+            links = [Link(worker.url) for worker in self._fleet.workers() if worker.url]
+            for link in links:
+                stack.push_async_callback(link.aclose)
+            return totals | await _cache_hits(links)
+
+
+class ServerTarget:
+    """Unlike a Fleet, it has no queue and never retries: a failure stays a failure."""
+
+    info: ModelInfo
+
+    def __init__(self, settings: FleetSettings, key: str | None) -> None:
+        self._settings = settings
+        self._loads = {Link(url, key): 0 for url in settings.url}
+        self.replicas = len(self._loads)
+
+    async def start(self) -> None:
+        remotes = [await connect(link, self._settings) for link in self._loads]
+        self._remote = remote = remotes[0]
+        self._server = remote.server if isinstance(remote, OutsideRemote) else Server()
+        self.info = await remote.info()
+
+    def prepare(self, request: Request) -> Send:
+        if request.messages is None:
+            raise RequestError("a server is measured by its chat route, which takes no raw prompt")
+        body = self._server.for_stream(self._server.fields(request))
+        messages = join_images(request.messages, list(request.images))
+        body |= {"model": self.info.name, "messages": messages}
+        return partial(self._send, msgspec.json.encode(body))
+
+    async def tokenize(self, request: Request) -> list[int]:
+        return await self._remote.tokenize(request)
+
+    async def totals(self) -> dict[str, int]:
+        return await _cache_hits(list(self._loads)) if self.info.engine == "vllm" else {}
+
+    async def aclose(self) -> None:
+        for link in self._loads:
+            await link.aclose()
+
+    async def _send(self, body: bytes) -> AsyncGenerator[Chunk, None]:
+        link = min(self._loads, key=self._loads.__getitem__)
+        self._loads[link] += 1
+        reader = ReplyReader()
+        try:
+            async with (
+                _unless_stalled(link, self._settings.stall_timeout),
+                link.open("/v1/chat/completions", body) as response,
+            ):
+                if response.status != 200:
+                    raise await failure(response)
+                if response.content_type != sse.CONTENT_TYPE:
+                    yield reader.read(await response.read())
+                    link.heard += 1
+                    return
+                async for events in link.events(response):
+                    for event in events:
+                        if event != sse.DONE:
+                            yield reader.read(event)
+        finally:
+            self._loads[link] -= 1
+
+
+@asynccontextmanager
+async def _unless_stalled(link: Link, seconds: float) -> AsyncIterator[None]:
+    """A request may wait in the server's queue for as long as other replies advance."""
+
+    async def watch() -> None:
+        heard = None
+        while heard != (heard := link.heard):
+            await asyncio.sleep(seconds)
+        scope.reschedule(0)
+
+    try:
+        async with asyncio.timeout(None) as scope:
+            watching = asyncio.create_task(watch())
+            try:
+                yield
+            finally:
+                watching.cancel()
+    except TimeoutError:
+        raise ReplicaError(f"{link.url} sent nothing for {seconds:g} s") from None
+
+
+async def _cache_hits(links: list[Link]) -> dict[str, int]:
+    """vLLM leaves cache hits out of its replies unless it is started with a flag."""
+    with suppress(AbreastError):
+        found = [_CACHE_HITS.findall(await link.ask("/metrics")) for link in links]
+        if all(found):
+            return {"cache_hits": round(sum(float(hits) for each in found for hits in each))}
+    return {}

@@ -1,0 +1,132 @@
+"""`abreast bench`."""
+
+import os
+import re
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+import typer
+
+from abreast import blocking
+from abreast.cli.bench_flags import LoadFlags, ResultFlags, VllmFlags, WorkloadFlags
+from abreast.cli.fleet_flags import FleetFlags
+from abreast.cli.terminal import print_json, print_line, print_table
+from abreast.errors import UsageError
+from abreast.fleet import Fleet
+from abreast.runs.wording import printable
+
+if TYPE_CHECKING:
+    from abreast.bench.figures import Figures, Wanted
+    from abreast.bench.targets import Target
+
+_MODES = ("throughput", "serve")
+
+
+def bench(
+    workload: WorkloadFlags,
+    load: LoadFlags,
+    results: ResultFlags,
+    vllm: VllmFlags,
+    fleet_flags: FleetFlags,
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[throughput|serve] MODEL",
+            help="A hub name or a folder; with --url, the served name.",
+            show_default=False,
+        ),
+    ] = None,
+    model: Annotated[str | None, typer.Option(hidden=True)] = None,
+) -> None:
+    """Measure throughput and latency: all at once, at a request rate, or over a sweep."""
+    from abreast.bench.session import Session
+
+    names = list(words or ())
+    mode = names.pop(0) if names[:1] and names[0] in _MODES else None
+    # vLLM's `--goodput ttft:200 tpot:50` leaves its later values among the arguments.
+    limits = [name for name in names if results.goodput and re.fullmatch(r"\w+:[\d.]+", name)]
+    results = replace(results, goodput=[*(results.goodput or ()), *limits])
+    names = [name for name in (*names, model) if name and name not in limits]
+    if len(set(names)) > 1:
+        raise UsageError(f"name one model, not {' and '.join(names)}")
+    fleet_flags = vllm.fleet_flags(fleet_flags, serve=mode == "serve")
+    fleet = fleet_flags.fleet(vllm.served_model_name or next(iter(names), None))
+    wanted = results.wanted()
+    schedules = load.schedules(fleet_flags.concurrency)
+    files, is_sweep = results.files(), len(schedules) > 1
+    for path in files + [results.plot] * is_sweep:
+        _check_writable(path)
+    session = Session(workload.workload(), schedules, wanted)
+
+    async def measure() -> "list[Figures]":
+        async with AsyncExitStack() as stack:
+            target = await _target(stack, fleet, fleet_flags.url_key, mode == "throughput")
+            return await session.run(target, load.num_warmups, show=not results.disable_tqdm)
+
+    runs = blocking.run(measure())
+    whole = {"runs": runs} if is_sweep else runs[0]
+    if results.as_json:
+        print_json(whole)
+    else:
+        _print_runs(runs, wanted)
+    for path in files:
+        _write(path, msgspec.json.format(msgspec.json.encode(whole)) + b"\n", results.as_json)
+    if is_sweep and any(run["completed"] for run in runs):
+        from abreast.bench.plot import plot
+
+        _write(results.plot, plot(runs, max(wanted.percentiles)).encode(), results.as_json)
+    if any(run["failed"] for run in runs):
+        raise typer.Exit(1)
+
+
+async def _target(stack: AsyncExitStack, fleet: Fleet, key: str | None, offline: bool) -> "Target":
+    from abreast.bench.targets import FleetTarget, ServerTarget
+
+    if not fleet.settings.url:
+        await stack.enter_async_context(fleet)
+        return FleetTarget(fleet, await fleet.info(), offline)
+    servers = ServerTarget(fleet.settings, key)
+    stack.push_async_callback(servers.aclose)
+    await servers.start()
+    return servers
+
+
+def _print_runs(runs: "list[Figures]", wanted: "Wanted") -> None:
+    from abreast.bench import wording
+
+    first = runs[0]
+    print_line(printable(f"{first['model_id']} on {first['dataset']}, seed {first['seed']}"))
+    if len(runs) > 1:
+        print_table(wording.sweep(runs))
+    else:
+        print_table(wording.totals(first))
+        if times := wording.latencies(first, wanted):
+            print_line("")
+            print_table(times)
+    remarks: dict[str, list[str]] = {}
+    for run in runs:
+        for remark in wording.remarks(run):
+            remarks.setdefault(remark, []).append(str(run["max_concurrency"]))
+    for remark, levels in remarks.items():
+        where = f"At {', '.join(levels)}: " if len(levels) < len(runs) else ""
+        print_line(printable(where + remark))
+
+
+def _check_writable(path: Path) -> None:
+    """Before the run, whose result would be lost."""
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise UsageError(f"cannot write {path}; name another file")
+
+
+def _write(path: Path, content: bytes, quietly: bool) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    if not quietly:
+        print_line(printable(f"Wrote {path}"))

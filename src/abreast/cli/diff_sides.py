@@ -1,0 +1,106 @@
+"""What the A and B of `abreast diff` name, and how a live one is run."""
+
+import logging
+import re
+from dataclasses import fields, replace
+from itertools import count
+from pathlib import Path
+from typing import Any, get_args, get_type_hints
+
+import msgspec
+
+from abreast import blocking
+from abreast.cli.fleet_flags import FleetFlags
+from abreast.errors import UsageError
+from abreast.fleet import Fleet
+from abreast.fleet.settings import EngineName, server_root
+from abreast.runs import Run
+from abreast.runs.files import RECORD
+from abreast.runs.plan import Plan
+
+_ENGINES = get_args(EngineName)
+_FOR_SERVERS = ("url_key", "concurrency", "start_timeout", "stall_timeout")
+
+_log = logging.getLogger(__name__)
+
+
+def finished_run(name: str) -> Run | None:
+    """None for a live side."""
+    if name in _ENGINES:
+        return None
+    if (Path(name) / RECORD).exists():
+        return Run(name)
+    if "://" in name or re.fullmatch(r"[^/]+:\d+(/.*)?", name):
+        return None
+    problem = f"has no {RECORD}" if Path(name).is_dir() else "is no run folder"
+    raise UsageError(f"{name} {problem}, and is not a URL or one of {', '.join(_ENGINES)}")
+
+
+def fleet_for(name: str, other: str, model: str | None, flags: FleetFlags, own: list[str]) -> Fleet:
+    """The flags that suit this side. It is not started yet."""
+    if name not in _ENGINES:
+        kept = {setting: getattr(flags, setting) for setting in _FOR_SERVERS}
+        flags = FleetFlags(url=[name], **kept)
+    elif name == "builtin" and other in _ENGINES and other != name:  # these two are the other's
+        flags = replace(flags, engine_command=None, engine_arg=None)
+    else:
+        flags = replace(flags, engine=name, dtype="auto" if name == "llamacpp" else flags.dtype)
+    for text in own:
+        setting, equals, value = text.partition("=")
+        setting = setting.lstrip("-").replace("-", "_")
+        if setting == "model":
+            model = value
+        elif setting in {field.name for field in fields(flags)} - {"engine", "engine_arg", "url"}:
+            flags = replace(flags, **{setting: _typed(setting, value if equals else "true")})
+        else:
+            flags = replace(flags, engine_arg=[*(flags.engine_arg or ()), text])
+    if flags.url:
+        from abreast.diff.live import served_name
+
+        model = blocking.run(served_name(server_root(name), flags.url_key, model))
+    elif not model:
+        raise UsageError(f"name the model that {name} should load, with --model")
+    return flags.fleet(model)
+
+
+def _typed(setting: str, value: str) -> Any:
+    try:
+        return msgspec.convert(value, get_type_hints(FleetFlags)[setting], strict=False)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{setting} cannot be {value!r}: {error}") from None
+
+
+def plan_for(
+    data: str | None, old: Run | None, flags: dict[str, Any], grader: str | None, limit: int | None
+) -> Plan:
+    """Without --data, a live side is asked what the run on the other side was."""
+    if data is None and old and old.record.data.source:
+        record = old.record
+        given = {name: value for name, value in flags.items() if value not in (None, {})}
+        data, flags, limit = record.data.source, record.task | given, limit or record.data.limit
+        # A function is code, and only the command line may name code to run.
+        recorded = record.grader and ":" not in record.grader.name and record.grader.name
+        grader, flags["grader"] = grader or recorded or None, None
+    if data is None:
+        raise UsageError("a live side needs something to answer: give --data")
+    plain = Plan(data, flags, grader=False, limit=limit)
+    if grader or plain.task.grader or any(row.labels for row in plain.rows):
+        return Plan(data, flags, grader=grader, limit=limit)
+    return plain
+
+
+def run_side(fleet: Fleet, plan: Plan, folder: Path) -> Run:
+    """Always afresh: the engine may have been upgraded since, which is what diff is there for."""
+    from abreast.diff.live import run_live
+
+    folder = unused(folder)
+    _log.info("Running %s into %s.", " ".join(fleet.settings.url) or fleet.settings.engine, folder)
+    try:
+        return blocking.run(run_live(fleet, plan, folder, show=True))
+    finally:
+        fleet.close()  # the other side, and then the referee, need its memory
+
+
+def unused(path: Path) -> Path:
+    names = (path.with_name(f"{path.name}-{number}") if number > 1 else path for number in count(1))
+    return next(name for name in names if not name.exists())

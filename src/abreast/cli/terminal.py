@@ -1,0 +1,27 @@
+"""Text on standard output, which a model or a file must not be able to steer."""
+
+import json
+import sys
+from collections.abc import Sequence
+
+import msgspec
+
+from abreast.runs.wording import printable
+
+
+def print_table(rows: Sequence[Sequence[str]], indent: str = "  ") -> None:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print_line((indent + "  ".join(map(str.ljust, row, widths))).rstrip())
+
+
+def print_line(text: str) -> None:
+    """An ASCII locale must not cost the user the summary of a finished run."""
+    encoding = sys.stdout.encoding or "utf-8"
+    text = text if encoding.lower().startswith("utf") else text.replace("±", "+/-")
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(msgspec.to_builtins(value), indent=2))

@@ -1,0 +1,93 @@
+"""Running a live side, and asking it what a run folder does not record."""
+
+import asyncio
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from abreast.errors import AbreastError, UsageError
+from abreast.fleet.connect import find_model
+from abreast.fleet.link import Link
+from abreast.model import Chunk, Model, Request, complete
+from abreast.row import turn_text
+from abreast.runs import Run
+from abreast.runs.files import StoredRow
+from abreast.runs.folder import replacing
+from abreast.runs.job import run_plans
+from abreast.runs.plan import Plan
+
+PROBES = "probes.jsonl"
+_ROWS = 8  # of each kind: with images, and without
+_TOKENS = 32
+
+
+class Probe(msgspec.Struct, kw_only=True):
+    """A row asked once more with another seed, for its prompt's ids and to see if it repeats."""
+
+    id: str | int
+    without_images: bool  # a control, for data in which every row has an image
+    reply: Chunk
+
+
+async def served_name(url: str, key: str | None, model: str | None) -> str:
+    """`model` if the server has it, and else its only model, which is often an alias."""
+    link = Link(url, key)
+    try:
+        with suppress(UsageError):
+            return str((await find_model(link, model))["id"])
+        return str((await find_model(link, None))["id"])
+    finally:
+        await link.aclose()
+
+
+async def run_live(model: Model, plan: Plan, folder: Path, show: bool = False) -> Run:
+    (run,) = await run_plans(model, [plan], folder, show)
+    text, seeing = (_first_rows(run, with_images) for with_images in (False, True))
+    asked = [(row, False) for row in text + seeing]
+    asked += [(row, True) for row in seeing if not text and row.request.messages]
+    probes = await asyncio.gather(*(_probe(model, run, *one) for one in asked))
+    with replacing(run.path / PROBES) as file:
+        file.writelines(msgspec.json.encode(probe) + b"\n" for probe in probes if probe)
+    return run
+
+
+def read_probes(run: Run) -> list[Probe]:
+    try:
+        return msgspec.json.Decoder(Probe).decode_lines((run.path / PROBES).read_bytes())
+    except (OSError, msgspec.DecodeError):  # only `diff` writes them
+        return []
+
+
+def probe_request(request: Request, without_images: bool) -> Request:
+    old = request.sampling
+    budget = min(old.max_tokens, _TOKENS)
+    sampling = replace(
+        old, seed=old.seed ^ 1, max_tokens=budget, min_tokens=min(old.min_tokens, budget)
+    )
+    request = replace(request, sampling=sampling, return_prompt_token_ids=True)
+    if without_images:
+        turns = [turn | {"content": turn_text(turn)} for turn in request.messages or ()]
+        request = replace(request, messages=turns, images=(), processor_kwargs={})
+    return request
+
+
+def _first_rows(run: Run, with_images: bool) -> list[StoredRow]:
+    rows = islice(run.stored_rows(), run.record.data.rows)
+    return list(islice((row for row in rows if bool(row.image_files) == with_images), _ROWS))
+
+
+async def _probe(model: Model, run: Run, row: StoredRow, without_images: bool) -> Probe | None:
+    try:
+        request = probe_request(run.request(run.with_images(row), 0), without_images)
+        reply = await complete(model, request)
+    except AbreastError:  # the run itself has recorded why this row fails
+        return None
+    if reply.prompt_token_ids is None and not request.images:
+        with suppress(AbreastError):
+            ids = await model.tokenize(request)
+            # A server's tokenizing route need not take the path that its replies take.
+            reply.prompt_token_ids = ids if reply.prompt_tokens in (None, len(ids)) else None
+    return Probe(id=row.id, without_images=without_images, reply=reply)

@@ -1,0 +1,103 @@
+"""A comparison's folder: diff.json, the page, and the smallest request for each finding."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from msgspec.structs import replace
+
+from abreast.diff import wording
+from abreast.diff.compare import Comparison
+from abreast.diff.result import Finding
+from abreast.diff.sides import Answer, Side, shared_length
+from abreast.fleet.engines import SERVERS, Server
+from abreast.runs import report
+from abreast.runs.folder import replacing, write_json
+from abreast.wire.content import join_images
+
+RECORD, PAGE = "diff.json", "diff.html"
+_BEFORE, _AFTER, _PROMPT = 200, 300, 600  # characters shown around a divergence
+
+_pages = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(
+        [Path(__file__).parent, Path(report.__file__).with_name("page")]
+    ),
+    autoescape=True,
+)
+
+
+def write_outputs(comparison: Comparison, folder: Path) -> None:
+    diff = comparison.diff
+    for number, finding in enumerate(diff.findings, 1):
+        side = comparison.a if finding.side == "A" else comparison.b
+        if body := _smallest_request(finding, side):
+            write_json(path := folder / f"request-{number}.json", body)
+            finding.request = str(path)
+    diff.page = str(folder / PAGE)
+    pairs = zip(comparison.a.answers, comparison.b.answers, strict=True)
+    parted = [(a, b) for a, b in pairs if (a.text, a.failed) != (b.text, b.failed)]
+    parted.sort(key=lambda pair: pair[0].result.score == pair[1].result.score)
+    images = dict.fromkeys(name for a, _ in parted for name in a.row.image_files)
+    page = _pages.get_template("page.html").generate(
+        diff=diff,
+        wording=wording,
+        rows=[_row(comparison, a, b) for a, b in parted],
+        images=dict(report.thumbnails(comparison.a.run, images)),
+    )
+    with replacing(folder / PAGE) as file:
+        file.writelines(piece.encode(errors="replace") for piece in page)
+    write_json(folder / RECORD, diff)
+
+
+def _smallest_request(finding: Finding, side: Side) -> dict[str, Any] | None:
+    """A body for the side's own chat route, or for its completions route if it has no messages."""
+    answer = next((a for a in side.answers if str(a.row.id) == str(finding.row)), None)
+    if answer is None or finding.row is None:
+        return None
+    request = answer.request()
+    budget = min(finding.tokens or request.sampling.max_tokens, request.sampling.max_tokens)
+    least = min(budget, request.sampling.min_tokens)
+    request = replace(
+        request, sampling=replace(request.sampling, max_tokens=budget, min_tokens=least)
+    )
+    record = side.run.record
+    engine = record.starts[-1].info.engine if record.starts else None
+    body = {"model": record.model} | SERVERS.get(str(engine), Server()).fields(request)
+    if request.messages is None:
+        return body | {"prompt": request.prompt}
+    return body | {"messages": join_images(request.messages, list(request.images))}
+
+
+def _row(comparison: Comparison, a: Answer, b: Answer) -> dict[str, Any]:
+    shared = a.text[: shared_length(a.text, b.text)]
+    at = len(shared)
+    if word := re.search(r"\b\w{1,20}\Z", shared[-21:]):  # it reads better from the word's start
+        at -= len(word[0])
+    prompt = a.row.prompt
+    return {
+        "id": a.row.id,
+        "sample": a.result.sample,
+        "prompt": prompt if len(prompt) <= _PROMPT else "… " + prompt[-_PROMPT:],
+        "images": a.row.image_files,
+        "label": " or ".join(a.row.labels),
+        "shared": "… " * (at > _BEFORE) + a.text[max(0, at - _BEFORE) : at],
+        "sides": [_reply(comparison, a, b, at), _reply(comparison, b, a, at)],
+    }
+
+
+def _reply(comparison: Comparison, answer: Answer, other: Answer, at: int) -> dict[str, Any]:
+    rest = answer.text[at:]
+    shown = {"result": answer.result, "rest": rest[:_AFTER] + " …" * (len(rest) > _AFTER)}
+    hearing = comparison.hearing
+    if not hearing or not {answer, other} <= hearing.readings.keys():
+        return shown
+    mine, theirs = hearing.readings[answer], hearing.readings[other]
+    for position, (token, rival) in enumerate(zip(mine.tokens, theirs.tokens, strict=False)):
+        if token != rival:
+            return shown | {
+                "token": repr(hearing.referee.vocabulary.name(token)),
+                "margin": float(mine.margins[position]),
+                "wide": position in mine.wide,
+            }
+    return shown
