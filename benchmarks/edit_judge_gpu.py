@@ -17,9 +17,11 @@ import PIL.Image
 from msgspec.structs import replace
 
 from abreast import EditJudge, Fleet, Request, Response, Row, blocking
+from abreast.model import complete
 
-PAIRS, LOOP_PAIRS, SIDE = 128, 2, 448
-REASONING = 210  # characters, which with the JSON around them make about 100 tokens
+PAIRS, LOOP_PAIRS, SIDE = 96, 2, 448
+REPLY_TOKENS, REASONING = 100, 210  # so many characters, with the JSON, make about so many tokens
+READABLE = '{"reasoning": "", "score": [1, 2]}'
 FOLDER = Path(tempfile.gettempdir(), "abreast-benchmark-models")
 
 rng = np.random.default_rng(0)
@@ -29,7 +31,8 @@ class Lifelike:
     """Gives a model with random weights the token counts of a real judge, and counts them.
 
     Its tokenizer takes a token for each byte of a prompt, where a real one takes about four
-    bytes, and its replies would end at any length.
+    bytes, and its replies would end at any length. With free decoding they are noise, which is
+    replaced once it has been generated.
     """
 
     def __init__(self, fleet, one_at_a_time=False):
@@ -38,19 +41,20 @@ class Lifelike:
         self.calls = self.prompt_tokens = self.cached_tokens = self.reply_tokens = 0
 
     async def stream(self, request):
-        messages, schema = copy.deepcopy((request.messages, request.sampling.json_schema))
+        messages, sampling = copy.deepcopy((request.messages, request.sampling))
         messages[0]["content"][-1]["text"] = messages[0]["content"][-1]["text"][::4]
-        schema["properties"]["reasoning"] |= {"minLength": REASONING, "maxLength": REASONING}
-        sampling = replace(request.sampling, json_schema=schema)
+        if schema := sampling.json_schema:
+            schema["properties"]["reasoning"] |= {"minLength": REASONING, "maxLength": REASONING}
+        else:
+            sampling = replace(sampling, max_tokens=REPLY_TOKENS, ignore_eos=True)
         request = replace(request, messages=messages, sampling=sampling)
         async with self._turn:
-            chunks = [chunk async for chunk in self._fleet.stream(request)]
+            reply = await complete(self._fleet, request)
         self.calls += 1
-        self.prompt_tokens += max(chunk.prompt_tokens or 0 for chunk in chunks)
-        self.cached_tokens += max(chunk.cached_tokens or 0 for chunk in chunks)
-        self.reply_tokens += sum(len(chunk.token_ids) for chunk in chunks)
-        for chunk in chunks:
-            yield chunk
+        self.prompt_tokens += reply.prompt_tokens
+        self.cached_tokens += reply.cached_tokens or 0
+        self.reply_tokens += len(reply.token_ids)
+        yield reply if schema else replace(reply, text=READABLE)
 
 
 def picture():
@@ -74,10 +78,10 @@ async def score_all(judge, pairs):
     return await asyncio.gather(*(judge.grade(*pair) for pair in pairs))
 
 
-def rate(label, fleet, count, passes, one_at_a_time=False):
+def rate(label, fleet, count, passes, one_at_a_time=False, constrain=True):
     """Pairs a second."""
     model, pairs = Lifelike(fleet, one_at_a_time), new_pairs(count)
-    judge = EditJudge(model, passes=passes, quality_sees="both")
+    judge = EditJudge(model, passes=passes, quality_sees="both", constrain=constrain)
     start = time.perf_counter()
     scores = blocking.run(score_all(judge, pairs))
     seconds = time.perf_counter() - start
@@ -96,11 +100,14 @@ def main(folder, pairs=PAIRS):
     with Fleet(folder, replicas=1, engine_args={"memory_fraction": 0.7}) as fleet:
         info = blocking.run(fleet.info())
         print(f"{info.device}, {info.slots} slots, {info.versions}")
-        rate("warm-up", fleet, pairs // 4, 4)
+        rate("warm-up", fleet, max(1, pairs // 8), 4)
         one = rate("1 pass", fleet, pairs, 1)
         four = rate("4 passes", fleet, pairs, 4)
         loop = rate("4 passes, one call at a time", fleet, LOOP_PAIRS, 4, one_at_a_time=True)
-    print(f"4 passes: {four / loop:.1f}x the loop, and {one / four:.2f}x the cost of 1 pass")
+        print(f"4 passes: {four / loop:.1f}x the loop, and {one / four:.2f}x the cost of 1 pass")
+        one = rate("1 pass, free decoding", fleet, pairs, 1, constrain=False)
+        four = rate("4 passes, free decoding", fleet, pairs, 4, constrain=False)
+        print(f"4 passes, free decoding: {one / four:.2f}x the cost of 1 pass")
 
 
 if __name__ == "__main__":
