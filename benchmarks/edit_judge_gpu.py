@@ -20,7 +20,9 @@ from abreast import EditJudge, Fleet, Request, Response, Row, blocking
 from abreast.model import complete
 
 PAIRS, LOOP_PAIRS, SIDE = 96, 2, 448
-REPLY_TOKENS, REASONING = 100, 210  # so many characters, with the JSON, make about so many tokens
+REPLY_TOKENS = 100
+# A reply is nearly all inside a string. This costs the same masks, and cannot end early.
+STRINGS = {"type": "array", "items": {"type": "string"}, "minItems": REPLY_TOKENS}
 READABLE = '{"reasoning": "", "score": [1, 2]}'
 FOLDER = Path(tempfile.gettempdir(), "abreast-benchmark-models")
 
@@ -31,8 +33,8 @@ class Lifelike:
     """Gives a model with random weights the token counts of a real judge, and counts them.
 
     Its tokenizer takes a token for each byte of a prompt, where a real one takes about four
-    bytes, and its replies would end at any length. With free decoding they are noise, which is
-    replaced once it has been generated.
+    bytes, and its replies would end at any length. They are noise, which is replaced once it
+    has been generated.
     """
 
     def __init__(self, fleet, one_at_a_time=False):
@@ -41,12 +43,10 @@ class Lifelike:
         self.calls = self.prompt_tokens = self.cached_tokens = self.reply_tokens = 0
 
     async def stream(self, request):
-        messages, sampling = copy.deepcopy((request.messages, request.sampling))
+        messages, sampling = copy.deepcopy(request.messages), request.sampling
         messages[0]["content"][-1]["text"] = messages[0]["content"][-1]["text"][::4]
-        if schema := sampling.json_schema:
-            schema["properties"]["reasoning"] |= {"minLength": REASONING, "maxLength": REASONING}
-        else:
-            sampling = replace(sampling, max_tokens=REPLY_TOKENS, ignore_eos=True)
+        unending = {"json_schema": STRINGS} if sampling.json_schema else {"ignore_eos": True}
+        sampling = replace(sampling, max_tokens=REPLY_TOKENS, **unending)
         request = replace(request, messages=messages, sampling=sampling)
         async with self._turn:
             reply = await complete(self._fleet, request)
@@ -54,7 +54,7 @@ class Lifelike:
         self.prompt_tokens += reply.prompt_tokens
         self.cached_tokens += reply.cached_tokens or 0
         self.reply_tokens += len(reply.token_ids)
-        yield reply if schema else replace(reply, text=READABLE)
+        yield replace(reply, text=READABLE)
 
 
 def picture():
@@ -89,8 +89,7 @@ def rate(label, fleet, count, passes, one_at_a_time=False, constrain=True):
     print(
         f"{label}: {count / seconds:.2f} pairs/s ({count} in {seconds:.1f} s; {model.calls} calls "
         f"of {model.prompt_tokens / model.calls:.0f} + {model.reply_tokens / model.calls:.0f} "
-        f"tokens, {model.cached_tokens / model.prompt_tokens:.0%} of prompt tokens cached, "
-        f"{judge.counts['unreadable']} replies unreadable)",
+        f"tokens, {model.cached_tokens / model.prompt_tokens:.0%} of prompt tokens cached)",
         flush=True,
     )
     return count / seconds

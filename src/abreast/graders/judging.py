@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 WARM = 0.7  # EditScore's temperature
 _RULES = 1  # raise it when a verdict can change, so that runs are graded again
+_FRAME_TOKENS = 40  # at most, for the JSON around the reasoning
 _PREPARED = 16  # items whose images are being decoded, or are ready and wait for slots
 
 
@@ -144,8 +145,9 @@ class BaseJudge(ABC):
 
     async def _ask(self, question: Request, number: int, unread: list[str]) -> Verdict | None:
         sampling = replace(self._sampling, seed=self.settings.seed + number)
-        # Twice the budget in characters fits any ordinary text. A quarter fits whatever comes.
-        characters = 2 * sampling.max_tokens
+        # A bound on the reasoning makes each token's mask several times dearer, so only a reply
+        # that ran on gets one.
+        characters = None
         for attempt in range(1 + self.settings.retries):
             reply = await self._complete(replace(question, sampling=sampling), characters)
             verdict = self._form.read(Response(reply.text, cut=reply.finish_reason == "length"))
@@ -154,12 +156,13 @@ class BaseJudge(ABC):
                 return verdict
             unread.append(reply.text)
             if reply.finish_reason == "length":
-                characters = max(0, (reply.reduced_max_tokens or sampling.max_tokens) - 40) // 4
+                room = (reply.reduced_max_tokens or sampling.max_tokens) - _FRAME_TOKENS
+                characters = max(0, room) // 4  # a character may take four tokens
             seed = sample_seed(self.settings.seed, number, attempt)
             sampling = replace(sampling, seed=seed, temperature=sampling.temperature or WARM)
         return None
 
-    async def _complete(self, request: Request, characters: int) -> Chunk:
+    async def _complete(self, request: Request, characters: int | None) -> Chunk:
         if not self._constrain:
             return await complete(self.model, request)
         sampling = replace(request.sampling, json_schema=self._form.schema(characters))

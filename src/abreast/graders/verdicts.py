@@ -32,13 +32,14 @@ class Form(Struct, frozen=True):
     high: int
     count: int
 
-    def schema(self, characters: int) -> dict[str, Any]:
+    def schema(self, characters: int | None) -> dict[str, Any]:
+        """`characters` bounds the reasoning."""
         score: dict[str, Any] = {"type": "integer", "minimum": self.low, "maximum": self.high}
         if self.count > 1:
             score = {
                 "type": "array", "items": score, "minItems": self.count, "maxItems": self.count,
             }  # fmt: skip
-        reasoning = {"type": "string", "maxLength": characters}
+        reasoning = {"type": "string"} | ({} if characters is None else {"maxLength": characters})
         return {
             "type": "object",
             "properties": {"reasoning": reasoning, "score": score},

@@ -3,7 +3,6 @@
 import io
 import pickle
 import threading
-from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -42,7 +41,7 @@ class Batch:
 
     def __init__(self, pieces: list[bytes]) -> None:
         self._unclaimed = sum(map(len, pieces))
-        body = read_pickle(io.BufferedReader(_Pieces(pieces)), _NAMES)
+        body = read_pickle(pieces, _NAMES)
         if not isinstance(body, dict):
             raise RequestError("the pickle must hold a dict")
         lists = [body.get(name) for name in ("input_images", "output_image", "meta_datas")]
@@ -121,27 +120,6 @@ class Batch:
         except Exception as error:  # Pillow raises all kinds
             raise RequestError(f"cannot rebuild an image: {error!s:.200}") from None
         return file.getvalue()
-
-
-class _Pieces(io.RawIOBase):
-    """A file that gives its pieces up as they are read, so a body is never held twice."""
-
-    def __init__(self, pieces: list[bytes]) -> None:
-        self._pieces = deque(map(memoryview, pieces))
-        pieces.clear()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        if not self._pieces:
-            return 0
-        piece = self._pieces.popleft()
-        size = min(len(piece), len(buffer))
-        buffer[:size] = piece[:size]
-        if size < len(piece):
-            self._pieces.appendleft(piece[size:])
-        return size
 
 
 def _check_size(mode: str, width: int, height: int, size: int) -> None:

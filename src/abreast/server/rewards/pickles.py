@@ -6,9 +6,10 @@ nothing and calls nothing: an object becomes a record of its name and its state.
 """
 
 import pickletools
+from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from abreast.errors import RequestError
 
@@ -34,9 +35,9 @@ class StandIn:
     state: Any = None
 
 
-def read_pickle(file: IO[bytes], names: Collection[str]) -> Any:
-    """Plain values and StandIns. Any global that is not in `names` is refused."""
-    machine = _Machine(names)
+def read_pickle(pieces: list[bytes], names: Collection[str]) -> Any:
+    """Plain values and StandIns. Any global that is not in `names` is refused. Empties `pieces`."""
+    machine, file = _Machine(names), cast(IO[bytes], _Pieces(pieces))
     try:
         for count, (opcode, argument, _) in enumerate(pickletools.genops(file)):
             if count == _MOST_OPCODES:
@@ -45,6 +46,31 @@ def read_pickle(file: IO[bytes], names: Collection[str]) -> Any:
         return machine.stack.pop()
     except (ValueError, LookupError, TypeError) as error:
         raise RequestError(f"the body is not a pickle that can be read: {error!s:.200}") from None
+
+
+class _Pieces:
+    """A file that gives its pieces up as they are read, so that a body is never held twice."""
+
+    def __init__(self, pieces: list[bytes]) -> None:
+        self._pieces = deque(map(memoryview, pieces))
+        pieces.clear()
+
+    def read(self, size: int) -> bytes:
+        parts = []
+        while size and self._pieces:
+            piece = self._pieces.popleft()
+            if len(piece) > size:
+                self._pieces.appendleft(piece[size:])
+            parts.append(piece[:size])
+            size -= len(parts[-1])
+        return b"".join(parts)
+
+    def readline(self) -> bytes:
+        """Only names are written as lines, so a long one is cut short, and then refused."""
+        line = b""
+        while len(line) < 200 and not line.endswith(b"\n") and self._pieces:
+            line += self.read(1)
+        return line
 
 
 class _Machine:
