@@ -51,7 +51,9 @@ def evaluate(
     """Answer every row and grade the answers. Run it again to resume."""
     settings = request.settings() | {"by": grading.by or None}
     if any(resolve_task(name, {}).pairwise for name in data):
-        refuse_unused("is not used here, as MODEL is the judge", judge_model, grading)
+        refuse_unused("is not used here, as MODEL is the judge", judge_model)
+        if grading.grader not in (None, "edit"):
+            raise UsageError(f"pairs of edits are scored by the edit grader, not {grading.grader}")
         fleet = fleet_flags.fleet(model)
         judge = judging.judge("edit", fleet, **_judge_sampling(data, settings))
         return _run(None, _plans(data, data_flags, settings, [judge]), data_flags, [fleet])

@@ -49,7 +49,8 @@ class EditPrompts(Struct, frozen=True):
 def edit_prompts(chosen: PromptSet, top: int, model_names: Iterable[str]) -> EditPrompts:
     chosen = prompt_set(model_names) if chosen == "auto" else chosen
     if chosen == "general":
-        return EditPrompts(*((text + _ENDING).format(top=top) for text in (_EDITING, _QUALITY)))
+        editing, quality = ((text + _ENDING).format(top=top) for text in (_EDITING, _QUALITY))
+        return EditPrompts(editing, quality)
     context, rule, editing, quality = _editscore_texts()
     return EditPrompts(
         "\n".join([context, rule, editing.replace("10", str(top))]),

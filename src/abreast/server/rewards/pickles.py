@@ -52,7 +52,7 @@ class _Pieces:
     """A file that gives its pieces up as they are read, so that a body is never held twice."""
 
     def __init__(self, pieces: list[bytes]) -> None:
-        self._pieces = deque(map(memoryview, pieces))
+        self._pieces = deque(memoryview(piece) for piece in pieces)
         pieces.clear()
 
     def read(self, size: int) -> bytes:

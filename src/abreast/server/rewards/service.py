@@ -30,7 +30,7 @@ class RewardService(Service):
         unscored_reward: float = 0.0,
     ) -> None:
         super().__init__(model or _NoModel(grader), settings)
-        self._grader, self._has_model = grader, model is not None
+        self.grader, self._has_model = grader, model is not None
         self._scorer = Scorer(grader, unscored_reward)
 
     def extend(self, app: web.Application, registry: CollectorRegistry) -> None:
@@ -42,23 +42,27 @@ class RewardService(Service):
                 app.router.add_post(route.path, _refuse)
 
     async def load(self) -> ModelInfo:
-        if isinstance(self._grader, BaseJudge):
-            await self._grader.start()
-        elif isinstance(self._grader, MathGrader):  # its workers take seconds to start
+        if isinstance(self.grader, BaseJudge):
+            await self.grader.start()
+        elif isinstance(self.grader, MathGrader):  # its workers take seconds to start
             row = Row(id=0, request=Request(prompt=""), label="1/2")
-            await self._grader.grade(row, Response(r"\boxed{0.5}"))
+            await self.grader.grade(row, Response(r"\boxed{0.5}"))
         return await super().load()
 
+    def offer(self, url: str) -> str:
+        rewards = f"{self.grader.name} rewards at {url}{REWARD_PATH}"
+        return f"{rewards}, and {super().offer(url)}" if self._has_model else rewards
+
     async def aclose(self) -> None:
-        await self._grader.aclose()
+        await self.grader.aclose()
         await super().aclose()
 
     async def _describe(self, _: web.Request) -> web.Response:
         name = self.ready_info().name
-        settings = self._grader.settings if isinstance(self._grader, BaseJudge) else None
+        settings = self.grader.settings if isinstance(self.grader, BaseJudge) else None
         return json_response(
             {
-                "grader": self._grader.name,
+                "grader": self.grader.name,
                 "model": name if self._has_model else None,
                 "settings": settings,
             }
