@@ -20,6 +20,8 @@ _loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process: a fork does not
 def loop() -> asyncio.AbstractEventLoop:
     """The background loop, started on first use."""
     pid = os.getpid()
+    if pid in _loops:
+        return _loops[pid]
     with _lock:
         if pid not in _loops:
             _loops[pid] = uvloop.new_event_loop()

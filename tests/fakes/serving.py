@@ -31,6 +31,10 @@ FAKE_VLLM = {"engine": "vllm", "engine_command": _command("tests.fakes.engine")}
 FAKE_BUILTIN = {"engine_command": _command("tests.fakes.replica")}
 
 
+# For a child's code. A test run that is a shell's background job hands down an ignored SIGINT.
+HEAR_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+
+
 def ask(text, chunk_seconds=0.25, **sampling):
     messages = [{"role": "user", "content": text}]
     return Request(messages=messages, sampling=Sampling(**sampling), chunk_seconds=chunk_seconds)

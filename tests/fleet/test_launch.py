@@ -12,7 +12,7 @@ import pytest
 from abreast import Fleet, ReplicaError, UsageError
 from abreast.fleet.devices import Place, deal, visible_gpus
 from abreast.fleet.process import reserve_port
-from tests.fakes.serving import FAKE_BUILTIN, FAKE_VLLM, alive, until
+from tests.fakes.serving import FAKE_BUILTIN, FAKE_VLLM, HEAR_CTRL_C, alive, until
 
 
 async def launches(stage, fleet):
@@ -179,7 +179,9 @@ with abreast.Fleet("m", replicas=2, engine_args={"children": True}, **json.loads
 async def test_no_process_outlives_its_owner(stage, tmp_path, ending):
     settings = json.dumps(FAKE_VLLM | {"log_dir": str(tmp_path)})
     owner = await asyncio.create_subprocess_exec(
-        *[sys.executable, "-c", OWNER, settings], stdout=-1, stderr=asyncio.subprocess.DEVNULL
+        *[sys.executable, "-c", HEAR_CTRL_C + OWNER, settings],
+        stdout=-1,
+        stderr=asyncio.subprocess.DEVNULL,
     )
     urls = (await owner.stdout.readline()).split()
     descendants = psutil.Process(owner.pid).children(recursive=True)

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from abreast.cli import main
-from tests.fakes.serving import FAKE_VLLM, alive, chat, until
+from tests.fakes.serving import FAKE_VLLM, HEAR_CTRL_C, alive, chat, until
 
 CHAT = "/v1/chat/completions"
 
@@ -22,7 +22,8 @@ async def serve(stage):
     started = []
 
     async def start(*arguments):
-        command = [sys.executable, "-c", "from abreast.cli import main; main()", "serve"]
+        code = HEAR_CTRL_C + "from abreast.cli import main; main()"
+        command = [sys.executable, "-c", code, "serve"]
         process = await asyncio.create_subprocess_exec(*command, "--port=0", *arguments, stderr=-1)
         started.append(process)
         while not (ready := re.search(r"at (\S+)/v1", (await process.stderr.readline()).decode())):

@@ -1,6 +1,7 @@
 """`abreast serve`."""
 
 import asyncio
+import gc
 import logging
 import signal
 from typing import TYPE_CHECKING, Annotated, Any
@@ -93,6 +94,9 @@ async def _load(service: "Service", url: str, stop: asyncio.Event) -> None:
     except Exception:
         stop.set()
         raise
+    # Requests make many short-lived objects and few cycles, so collect seldom.
+    gc.freeze()
+    gc.set_threshold(20_000)
     for note in info.notes:
         log.warning("%s", note)
     log.info("serving %s at %s/v1, with %d slots", info.name, url, info.slots)

@@ -103,7 +103,7 @@ class Fleet:
 
     async def relay(self, call: "Call", emit: Callable[[bytes], object]) -> "Reply | None":
         """For the server: pass a client's own call to an outside engine (`fleet.relay`)."""
-        return await (await self._started()).relay(call, emit)
+        return await blocking.call((await self._started()).relay(call, emit))
 
     async def _started(self) -> "Pool":
         if self._is_inherited():

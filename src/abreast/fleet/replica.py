@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 State = Literal["starting", "ready", "restarting", "failed", "closed"]
 
-START_SECONDS = 1800.0  # long enough to download a large model
+_START_SECONDS = 1800.0  # long enough to download a large model
 _LISTEN_SECONDS = 3.0  # for an attached server to be there at all, unless a timeout is given
 _TRIES_BEFORE_FAILED = 3
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
@@ -101,7 +101,7 @@ class Replica:
 
     async def start(self) -> None:
         """Return when it is ready, or raise with the cause and the end of its log."""
-        seconds = self._settings.start_timeout or START_SECONDS
+        seconds = self._settings.start_timeout or _START_SECONDS
         try:
             async with self.origin.turn or contextlib.nullcontext(), asyncio.timeout(seconds):
                 await self._come_up()
@@ -168,10 +168,8 @@ class Replica:
         else:
             await self._reconnect(self._link)
         info = await self.remote.info()
-        if self.state != "starting" and (info.name, info.engine) != (
-            self.info.name,
-            self.info.engine,
-        ):
+        before = info if self.state == "starting" else self.info
+        if (info.name, info.engine) != (before.name, before.engine):
             raise ReplicaError(f"{self.origin.url} now serves {info.name}, on {info.engine}")
         self.info = info
         self.watch = Watch(self.remote, self._settings.stall_timeout, self.jobs)
@@ -223,7 +221,8 @@ class Replica:
     async def _live(self) -> str:
         """Wait for something to go wrong, and say what."""
         checks = [self.watch.unhealthy(), self.watch.stalled()]
-        tasks = [asyncio.create_task(check) for check in [*checks, self._ending()]]
+        checks += [_ending(self._process)] if self._process else []
+        tasks = [asyncio.create_task(check) for check in checks]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             first = done.pop()
@@ -231,11 +230,6 @@ class Replica:
         finally:
             for task in tasks:
                 task.cancel()
-
-    async def _ending(self) -> str:
-        process = self._process
-        await (process.ended if process else asyncio.Event()).wait()
-        return process.ending() if process else ""
 
     async def _give_up(self, reason: str) -> None:
         self._become("restarting", reason)
@@ -257,3 +251,8 @@ class Replica:
     def _log_tail(self) -> str:
         self.log_cited = True
         return self._process.log_tail() if self._process else ""
+
+
+async def _ending(process: Process) -> str:
+    await process.ended.wait()
+    return process.ending()

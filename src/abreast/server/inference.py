@@ -157,7 +157,15 @@ async def _relay(http: web.Request, fleet: Fleet, call: Call) -> web.StreamRespo
         if reply := await fleet.relay(call, emit):
             emit(reply)
 
-    return await _send_events(http, blocking.stream(produce))
+    if call.fields.get("stream"):
+        return await _send_events(http, blocking.stream(produce))
+    events: list[bytes] = []  # in case the engine streams unasked
+    reply = await fleet.relay(call, events.append)
+    return _whole(reply or Reply(200, sse.CONTENT_TYPE, b"".join([*events, sse.frame(sse.DONE)])))
+
+
+def _whole(reply: Reply) -> web.Response:
+    return web.Response(body=reply.body, status=reply.status, content_type=reply.content_type)
 
 
 async def _send_events(
@@ -167,9 +175,7 @@ async def _send_events(
     async with aclosing(events):
         first = await anext(events, b"")
         if isinstance(first, Reply):
-            return web.Response(
-                body=first.body, status=first.status, content_type=first.content_type
-            )
+            return _whole(first)
         headers = {"Content-Type": sse.CONTENT_TYPE, "Cache-Control": "no-cache"}
         response = web.StreamResponse(headers=headers)
         await response.prepare(http)
