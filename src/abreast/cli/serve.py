@@ -10,8 +10,9 @@ import typer
 
 from abreast import blocking
 from abreast.cli.fleet_flags import FleetFlags
+from abreast.cli.judge_flags import JudgeFlags
+from abreast.cli.reward_flags import EDIT_BODY_MB, RewardFlags
 from abreast.errors import AbreastError
-from abreast.fleet import Fleet
 from abreast.server.settings import ServerSettings
 
 if TYPE_CHECKING:
@@ -40,25 +41,36 @@ def serve(
     allow_image_host: Annotated[
         list[str] | None, _flag("Fetch image URLs from this host. Repeatable.", metavar="HOST")
     ] = None,
-    max_body_mb: Annotated[int, _flag("The largest body.", min=1)] = _DEFAULT.max_body_mb,
+    max_body_mb: Annotated[
+        int | None,
+        _flag(
+            "The largest body.",
+            min=1,
+            show_default=f"{_DEFAULT.max_body_mb}; {EDIT_BODY_MB} for --reward edit",
+        ),
+    ] = None,
     max_queue: Annotated[int, _flag("Most samples in the server.", min=1)] = _DEFAULT.max_queue,
     drain_timeout: Annotated[
         float, _flag("Seconds to finish requests after SIGTERM.", min=0)
     ] = _DEFAULT.drain_timeout,
+    rewards: RewardFlags,
+    judging: JudgeFlags,
     fleet_flags: FleetFlags,
 ) -> None:
-    """Serve a fleet behind one OpenAI-compatible address."""
+    """Serve a fleet behind one OpenAI-compatible address, or rewards to a trainer, or both."""
+    rewards.explain_access(host, api_key, no_auth)
+    usual_body_mb = EDIT_BODY_MB if rewards.serves_edits else _DEFAULT.max_body_mb
     settings = ServerSettings(
         host=host,
         port=port,
         api_key=api_key,
         no_auth=no_auth,
         image_hosts=tuple(name.lower() for name in allow_image_host or ()),
-        max_body_mb=max_body_mb,
+        max_body_mb=max_body_mb or usual_body_mb,
         max_queue=max_queue,
         drain_timeout=drain_timeout,
     )
-    fleet = fleet_flags.fleet(model)
+    service = rewards.service(model, settings, fleet_flags, judging)
     stop = asyncio.Event()
 
     def terminate(*_: object) -> None:
@@ -66,14 +78,12 @@ def serve(
         blocking.loop().call_soon_threadsafe(stop.set)
 
     signal.signal(signal.SIGTERM, terminate)
-    blocking.run(_serve(fleet, settings, stop))
+    blocking.run(_serve(service, stop))
 
 
-async def _serve(fleet: Fleet, settings: ServerSettings, stop: asyncio.Event) -> None:
+async def _serve(service: "Service", stop: asyncio.Event) -> None:
     from abreast.server.app import drain, listening
-    from abreast.server.service import Service
 
-    service = Service(fleet, settings)
     async with listening(service) as url:
         log.info("listening on %s; /health answers 503 until the model is ready", url)
         loading = asyncio.create_task(_load(service, url, stop))
@@ -85,7 +95,7 @@ async def _serve(fleet: Fleet, settings: ServerSettings, stop: asyncio.Event) ->
                 raise AbreastError(f"{service.samples} samples were dropped at --drain-timeout")
         finally:
             blocking.abandon(loading)
-            await fleet.aclose()
+            await service.aclose()
 
 
 async def _load(service: "Service", url: str, stop: asyncio.Event) -> None:
@@ -99,4 +109,4 @@ async def _load(service: "Service", url: str, stop: asyncio.Event) -> None:
     gc.set_threshold(20_000)
     for note in info.notes:
         log.warning("%s", note)
-    log.info("serving %s at %s/v1, with %d slots", info.name, url, info.slots)
+    log.info("serving %s", service.offer(url))

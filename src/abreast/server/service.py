@@ -27,6 +27,10 @@ class Service:
     def extend(self, app: web.Application, registry: CollectorRegistry) -> None:
         """For a subclass to add metrics, and routes that go before the usual ones."""
 
+    def offer(self, url: str) -> str:
+        """What is served and where, once it is ready."""
+        return f"{self.ready_info().name} at {url}/v1, with {self.ready_info().slots} slots"
+
     async def aclose(self) -> None:
         await self.model.aclose()
 
