@@ -9,7 +9,7 @@ from PIL import Image
 
 from abreast.wire.content import data_url
 from tests.fakes.engine import event, piece, refusal, send_stream
-from tests.fakes.serving import chat
+from tests.fakes.serving import chat, until
 
 CHAT = "/v1/chat/completions"
 
@@ -74,7 +74,10 @@ async def test_an_unseen_reply_starts_over_with_the_same_seed(stage):
 @pytest.mark.parametrize("ending", [[], ["[DONE]"], [{"error": {"message": "lost"}}]])
 async def test_a_partly_seen_reply_ends_in_an_error_event(stage, ending):
     async def breaks_off(http, _):
-        return await send_stream(http, map(event, [piece('"finish_reason":"stop"'), *ending]))
+        response = await send_stream(http, [event(piece('"finish_reason":"stop"'))])
+        await until(lambda: texts)
+        await response.write(b"".join(map(event, ending)))
+        return response
 
     gateway = await gateway_to(stage, await stage.engine(script=breaks_off), await stage.engine())
     texts = []
