@@ -105,6 +105,8 @@ class Watch:
                 grown = None not in (tokens, now) and tokens != now
                 if grown or self._link.heard != heard or (answered and _is_true(answered)):
                     return True
+                if not len(self._jobs):  # it turned them away, or their callers left
+                    return True
                 tokens = tokens if now is None else now
                 if check >= 2 and (answered is None or answered.done()):
                     answered = asyncio.create_task(self._answers())
