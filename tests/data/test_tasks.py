@@ -46,7 +46,7 @@ LAYOUTS = {
 
 
 def test_the_builtin_tasks():
-    assert {task.name for task in builtin_tasks()} == set(LAYOUTS)
+    assert {task.name for task in builtin_tasks() if not task.pairwise} == set(LAYOUTS)
 
 
 @pytest.mark.parametrize("name", LAYOUTS)

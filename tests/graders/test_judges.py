@@ -66,7 +66,7 @@ async def test_a_rubric_is_filled_once():
     score = await judge.grade(ROW, Response("<think>hm</think>{label}"))
     assert (score.value, score.reason) == (4, "Apt.")
     (request,) = model.requests
-    assert prompt_text(request).startswith("Is {label} dry, like red?\n\nReply with JSON")
+    assert prompt_text(request).startswith("Is {label} dry, like red?\n\nReply with a JSON")
     schema = request.sampling.json_schema["properties"]["score"]
     assert (schema["minimum"], schema["maximum"], request.sampling.temperature) == (1, 5, 0)
     lacking = await Judge(model, rubric="{mood}").grade(ROW, Response("x"))

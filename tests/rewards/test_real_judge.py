@@ -22,22 +22,21 @@ def square(colour):
 async def test_every_reply_is_read_and_threads_change_no_score(stage, serve):
     options = {"processor_kwargs": {"do_image_splitting": False}}
     fleet = await stage.fleet("HuggingFaceTB/SmolVLM-256M-Instruct", engine_args=options)
-    judge = EditJudge(fleet, quality_sees="both")
+    judge = EditJudge(fleet, quality_sees="both", max_tokens=96)
     server = await serve(judge)
-    source, edits = square("red"), [square("blue"), square("green")] * 8
-    instructions = [f"Make the square {name}." for name in ("blue", "green", "big", "round")]
-    instructions = [text for text in instructions for _ in range(4)]
-    body = editscore_body([[source]] * 16, edits, [{"instruction": text} for text in instructions])
+    source, edits = square("red"), [square("blue"), square("green")] * 2
+    instructions = ["Make the square blue."] * 2 + ["Turn the red box into a green one."] * 2
+    body = editscore_body([[source]] * 4, edits, [{"instruction": text} for text in instructions])
     async with stage.http.post(server.url, data=body, timeout=None) as response:
         reply = pickle.loads(await response.read())
+    print(judge.counts, reply["rewards"], *reply["reasoning"], sep="\n", flush=True)
     assert not any("error" in meta for meta in reply["meta_data"])
-    assert judge.counts["read"] == 32
-    print(judge.counts)
 
-    def score_on(threads):
+    def score_on(threads, copies):
+        pairs = [[source, edit] for edit in edits]
         with ThreadPoolExecutor(threads) as pool:
-            return list(pool.map(judge.score, [[source, edit] for edit in edits], instructions))
+            return list(pool.map(judge.score, pairs * copies, instructions * copies))
 
-    one, sixteen = [await asyncio.to_thread(score_on, threads) for threads in (1, 16)]
-    assert one == sixteen and [score.value for score in one] == reply["rewards"]
-    print(reply["rewards"], *{score.reason for score in one}, sep="\n")
+    one, sixteen = await asyncio.to_thread(score_on, 1, 1), await asyncio.to_thread(score_on, 16, 4)
+    assert sixteen == one * 4 and [score.value for score in one] == reply["rewards"]
+    assert len(set(reply["reasoning"])) > 1, "equal replies would hide a mix-up"

@@ -14,9 +14,10 @@ from abreast.errors import UsageError
 PromptSet = Literal["auto", "general", "editscore", "editscore-qwen3"]
 INSTRUCTION = "<instruction>"
 
+# It shows no sample reply, which a small model would copy.
 _ENDING = """
-Reply with JSON alone, in the form {{"reasoning": "...", "score": [first, second]}}. \
-Keep the reasoning to one or two sentences. Both scores are whole numbers."""
+Reply with a JSON object alone. Under "reasoning", say in one or two sentences what you see. \
+Under "score", list the two scores as whole numbers."""
 _EDITING = """\
 You are checking the work of an image editor. The last image is the editor's result. \
 What comes before it is what the editor was given.

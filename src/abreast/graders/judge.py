@@ -18,8 +18,8 @@ from abreast.row import Response, Row
 _RUBRIC = "Rate how correct and complete the response is."
 _SECTIONS = {"prompt": "task", "label": "reference_answer", "response": "response"}
 _ENDING = (
-    'Reply with JSON alone, in the form {{"reasoning": "...", "score": N}}. Keep the reasoning '
-    "short. N is a whole number from {} (worst) to {} (best)."
+    'Reply with a JSON object alone. Under "reasoning", explain your verdict briefly. Under '
+    '"score", give a whole number from {} (worst) to {} (best).'
 )
 
 
