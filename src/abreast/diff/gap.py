@@ -56,7 +56,7 @@ def at_least(hits: int, tries: int, chance: float) -> float:
 
 
 def _interval(differences: list[float], is_share: bool) -> tuple[float, float]:
-    """Shares get half a row more of each outcome (Agresti and Min, 2005).
+    """Shares get half a row more of each outcome: the Agresti-Min interval.
 
     Without it, two sides that never differ would have an interval of no width.
     """

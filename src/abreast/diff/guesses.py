@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _SCREENED, _CONFIRMED = 2, 4  # rows on which every guess is tried, and then the best one
 _LEFT = 0.4  # of the margins, at most, under a guess that explains them
+_CERTAIN = 0.05  # so little is left that no other guess need be tried
 
 
 @dataclass(frozen=True)
@@ -77,11 +78,14 @@ def vision_guesses(referee: "Referee") -> list[Guess]:
 def explain(referee: "Referee", readings: list[Reading], guesses: list[Guess]) -> str | None:
     """The evidence for the guess that explains most of the margins, if one does."""
     worst = sorted(readings, key=lambda reading: -reading.margins.sum())[: _SCREENED + _CONFIRMED]
-    # Row by row, because the guesses that leave an image as it is share its encoding.
-    screened = [[g.total_margin(referee, row) for g in guesses] for row in worst[:_SCREENED]]
-    totals = [sum(margins) for margins in zip(*screened, strict=True)]
-    best = guesses[totals.index(after := min(totals))]
-    if after > sum(row.margins.sum() for row in worst[:_SCREENED]):
+    screened = after = sum(row.margins.sum() for row in worst[:_SCREENED])
+    best = None
+    for guess in guesses:
+        if (left := sum(guess.total_margin(referee, row) for row in worst[:_SCREENED])) < after:
+            best, after = guess, left
+        if after < _CERTAIN * screened:
+            break
+    if best is None:
         return None
     after += sum(best.total_margin(referee, row) for row in worst[_SCREENED:])
     before = sum(row.margins.sum() for row in worst)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from abreast.engine.referee import Referee
 
 KINDS = ("text", "image")
-_NOISE_TOKENS, _NOISE_ROWS = 256, 6  # enough to know the noise within about a tenth
+_NOISE_TOKENS, _NOISE_ROWS = 256, 4  # measuring the noise stops at the first of these
 _LEAST_NOISE = 1e-4
 _PROGRESS_SECONDS = 15
 
@@ -109,7 +109,9 @@ def _noise(referee: "Referee", answers: list[Answer]) -> float | None:
         except RequestError:  # reading the row fails too, and says so
             continue
         rows += 1
-        if len(errors) >= _NOISE_TOKENS or (rows >= _NOISE_ROWS and errors):
+        if len(errors) >= _NOISE_TOKENS or (
+            rows >= _NOISE_ROWS and len(errors) >= _NOISE_TOKENS / 4
+        ):
             break
     return max(_LEAST_NOISE, float(np.sqrt(np.mean(np.square(errors))))) if errors else None
 

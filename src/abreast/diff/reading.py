@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 LONGEST = 512  # tokens read of a reply
 _REPAIRS = 3
+_LONGEST_STOP = 16
 
 Penalties = tuple[float, float, float]  # repetition, presence, frequency
 
@@ -79,11 +80,11 @@ class Reading:
 def reply_tokens(referee: "Referee", answer: Answer) -> tuple[list[int], bool]:
     """The reply's tokens with the one that ended it, and whether they had to be made from text."""
     result, sampling = answer.result, answer.sampling
-    retokenized = not _ids_fit(referee, answer)
+    tokens = _recorded_ids(referee, answer)
+    retokenized = tokens is None
     # By itself: not at a stop that was asked for, nor at a character that the text has lost.
     ended = result.finish_reason == "stop" and not (sampling.stop or sampling.stop_token_ids)
-    tokens = result.token_ids
-    if retokenized:
+    if tokens is None:
         text, lost, _ = answer.text.partition("\ufffd")
         ended &= not lost
         tokens = referee.encode(text)[: None if ended else -1]  # the last may be half a token
@@ -131,33 +132,43 @@ def summarize(readings: list[Reading]) -> Margins:
     )
 
 
-def _ids_fit(referee: "Referee", answer: Answer) -> bool:
-    """Whether the recorded ids spell the recorded text in the referee's vocabulary."""
+def _recorded_ids(referee: "Referee", answer: Answer) -> list[int] | None:
+    """The ids, if they spell the text in the referee's vocabulary."""
     ids, sampling = answer.result.token_ids, answer.sampling
     if not ids or not 0 <= min(ids) <= max(ids) < referee.vocabulary_size:
-        return False
-    stops = referee.eos.union(sampling.stop_token_ids)
-    spell = referee.vocabulary.lookup(sampling.skip_special_tokens)
-    spelled = b"".join(map(spell, ids[:-1] if ids[-1] in stops else ids)).decode(errors="replace")
-    spelled, text = (value.replace("\ufffd", "").strip() for value in (spelled, answer.text))
-    return spelled.startswith(text) if sampling.stop else spelled == text
+        return None
+    pieces = list(map(referee.vocabulary.lookup(sampling.skip_special_tokens), ids))
+    text = answer.text.replace("\ufffd", "").strip()
+
+    def spelled(count: int) -> str:
+        return b"".join(pieces[:count]).decode(errors="ignore").replace("\ufffd", "").strip()
+
+    if sampling.stop or ids[-1] in referee.eos.union(sampling.stop_token_ids):
+        return ids if spelled(len(ids)).startswith(text) else None
+    # Ids beyond the text are those of a stop that nobody asked for.
+    counts = range(len(ids), max(-1, len(ids) - _LONGEST_STOP), -1)
+    return next((ids[:count] for count in counts if spelled(count) == text), None)
 
 
 def _other_split(referee: "Referee", reading: Reading) -> tuple[int, list[int]] | None:
-    """A wide margin is no evidence where the referee's own choice spells the same text.
+    """A margin is no evidence where the referee's own choice spells the same text.
 
-    The engine may then have chosen just that: gives the position, and the tokens that follow.
+    Gives that position, and the tokens to read instead: with the referee's choice if it is a clear
+    one, and else only those before it, since either may have been the engine's.
     """
     spell = referee.vocabulary.lookup(reading.answer.sampling.skip_special_tokens)
     tokens = reading.tokens
     ending = tokens[-1:] if tokens[-1] in referee.eos else []
-    for position in reading.wide:
-        best = reading.best(position)
+    for position in np.flatnonzero(reading.margins).tolist():
+        if (best := reading.best(position)) in referee.eos:
+            continue
         rest = b"".join(map(spell, tokens[position : len(tokens) - len(ending)]))
         piece = spell(best)
         if position == 0 and not rest[:1].isspace():  # servers strip a reply's first spaces
             piece = piece.lstrip()
-        if best not in referee.eos and rest.startswith(piece) and (piece or best not in tokens):
+        if rest.startswith(piece) and position in reading.wide:
             after = referee.encode(rest[len(piece) :].decode(errors="ignore"))
             return position, [*tokens[:position], best, *after, *ending]
+        if rest.startswith(piece) or (piece.startswith(rest) and not ending):
+            return position, tokens[:position]
     return None

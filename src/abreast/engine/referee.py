@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from hashlib import blake2b
 from typing import Any, Literal
 
 import numpy as np
@@ -19,6 +20,7 @@ from abreast.settings import EngineSettings
 Dropped = Literal["pooler_output", "deepstack_features"]
 
 _CANDIDATES = 32
+_RECENT_IMAGES = 16
 # Rounding x * this, and dividing again, also disturbs an x that is a bfloat16 already.
 _OFF_GRID = 1.37
 
@@ -126,37 +128,40 @@ class Referee:
         with ExitStack() as stack:
             for module in self._model.modules():
                 stack.enter_context(module.register_forward_hook(_round_output))
-            stack.callback(self._features.forget)
-            self._features.forget()
+            stack.callback(setattr, self._features, "remembers", True)
+            self._features.remembers = False
             yield
 
 
 def _round_output(_: Any, __: Any, output: Any) -> Any:
     if not isinstance(output, Tensor) or not output.is_floating_point():
         return output
-    return ((output.float() * _OFF_GRID).bfloat16().float() / _OFF_GRID).to(output.dtype)
+    return (output.float() * _OFF_GRID).bfloat16().float().div_(_OFF_GRID).to(output.dtype)
 
 
 class _Features:
-    """Stands before a model's vision tower, so that both sides' replies share one encoding."""
+    """Stands before a model's vision tower, so that readings of one row share an encoding."""
 
     def __init__(self, model: Any) -> None:
         self.dropped: Dropped | None = None
-        self._last: tuple[Tensor, Any] | None = None
+        self.remembers = True
+        self._recent: dict[bytes, Any] = {}
         self._encode: Any = getattr(model, "get_image_features", None)
         if self._encode:
             model.get_image_features = self._features
 
-    def forget(self) -> None:
-        self._last = None
-
     def _features(self, pixel_values: Tensor, *arguments: Any, **options: Any) -> Any:
-        # Blank images of different shapes can have the very same patches.
-        given = [pixel_values, *arguments, *options.values()]
-        key = torch.cat([value.flatten().float() for value in given if isinstance(value, Tensor)])
-        if self._last is None or not torch.equal(self._last[0], key):
-            self._last = key, self._encode(pixel_values, *arguments, **options)
-        output = self._last[1]
+        if not self.remembers:
+            return self._encode(pixel_values, *arguments, **options)
+        digest = blake2b()
+        for value in (pixel_values, *arguments, *options.values()):
+            if isinstance(value, Tensor):
+                digest.update(value.float().contiguous().cpu().numpy().data)
+        if (key := digest.digest()) not in self._recent:
+            self._recent[key] = self._encode(pixel_values, *arguments, **options)
+        if len(self._recent) > _RECENT_IMAGES:
+            del self._recent[next(iter(self._recent))]
+        output = self._recent[key]
         if self.dropped is None:
             return output
         names = {self.dropped, "deepstack_features"} & output.keys()
