@@ -25,6 +25,9 @@ def warm_up() -> None:
     comparisons.sympy_numeric_eq = _numeric_eq
     compare([r"\frac{\sqrt{2}}{2}"], r"It is $x^2 + (1, 0.5)$ or 3.", False)
     compare([r"2x + 1"], r"1 + x \cdot 2", True)
+    # Unequal answers take SymPy through imports that would make each new worker seem slow.
+    compare([r"3\sqrt{5}"], r"3\sqrt{7}", True)
+    compare([r"x + 1"], r"x^2 + \frac{1}{3}", True)
 
 
 def compare(labels: list[str], text: str, formula: bool) -> tuple[bool, str, str] | None:
