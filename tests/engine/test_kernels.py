@@ -49,8 +49,9 @@ def test_matmul(kernels, device, dtype, n, k):
 
 
 @pytest.mark.skipif(not torch.ops.mkldnn._is_mkldnn_bf16_supported(), reason="not even emulated")
+@pytest.mark.skipif(torch.cpu._is_amx_tile_supported(), reason="never used with AMX")
 def test_matmul_on_bfloat16_instructions(monkeypatch):
-    monkeypatch.setattr(cpu_matmul, "has_bfloat16", lambda: True)
+    monkeypatch.setattr(cpu_matmul, "_exact_in_bfloat16", lambda: True)
     x, weight = torch.randn(300, 1536).bfloat16(), torch.randn(576, 1536).bfloat16()
     assert_close(cpu_matmul.Weight(weight)(x), x.float() @ weight.float().T)
     assert_rows_stand_alone(cpu_matmul.Weight(weight), x)

@@ -19,13 +19,19 @@ def has_bfloat16() -> bool:
     return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
 
 
+@cache
+def _exact_in_bfloat16() -> bool:
+    """With Intel's AMX, oneDNN orders a bfloat16 sum by the number of rows."""
+    return has_bfloat16() and not torch.cpu._is_amx_tile_supported()
+
+
 class Weight:
     """A linear layer. With an activation, its rows are a gate's followed by an up projection's."""
 
     def __init__(
         self, weight: Tensor, bias: Tensor | None = None, activation: Activation | None = None
     ) -> None:
-        self._dtype = weight.dtype if has_bfloat16() else torch.float32
+        self._dtype = weight.dtype if _exact_in_bfloat16() else torch.float32
         self._activation = activation
         self._multiply = _packed(
             weight, None if bias is None else bias.to(self._dtype), self._dtype

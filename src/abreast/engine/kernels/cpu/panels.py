@@ -1,8 +1,8 @@
 """A float32 matrix product that reads its weights as bfloat16, for AVX-512.
 
-It is for processors that cannot multiply bfloat16. There, oneDNN either emulates it slowly, or
-needs float32 weights, and decoding is bound by the bytes of weights that it reads. Nearly every
-checkpoint is bfloat16, so widening the weights in registers loses nothing.
+Where oneDNN cannot multiply bfloat16 both quickly and exactly, it would need float32 weights, and
+decoding is bound by the bytes of weights that it reads. Nearly every checkpoint is bfloat16, so
+widening the weights in registers loses nothing.
 """
 
 from typing import Any
