@@ -103,7 +103,7 @@ def test_messages_name_no_auth_ray_and_the_missing_package(run, planned, tmp_pat
     status, said = run("serve", "--config", cluster)
     assert status == 2 and "sends no key" in said and "--no-auth" in said
     service, said = planned("--config", cluster, "--no-auth")
-    assert service.settings.host == "0.0.0.0" and "--ray" in said
+    assert service.settings.host == "0.0.0.0" and "on each host" in said
     assert "will get 401" in planned("--config", cluster, "--api-key", "k")[1]
     status, said = run("serve", "--config", editscore_file(tmp_path, lora="EditScore/EditScore-7B"))
     assert status == 2 and "pip install --no-deps editscore" in said

@@ -77,7 +77,7 @@ class EditScoreConfig(Struct, forbid_unknown_fields=True):
         if len(self.server.hosts) > 1:
             log.warning(
                 "the configuration lists %d hosts, but only this machine's GPUs are used: "
-                "several hosts take --ray",
+                "start a server on each host to use them all",
                 len(self.server.hosts),
             )
         flags.lora = flags.lora or reward.lora_path
