@@ -148,7 +148,7 @@ class Model(Protocol):
         """The token ids that the model would read as this request's prompt."""
 
     async def counters(self) -> dict[str, int]:
-        """Running totals and gauges by name. `tokens` grows whenever work advances."""
+        """Running totals and gauges by name. `tokens` or `layers` grows as work advances."""
 
     async def aclose(self) -> None: ...
 

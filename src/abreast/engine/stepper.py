@@ -44,7 +44,9 @@ class Stepper:
         self._name = loaded.checkpoint.vocabulary.name
         self._replies: dict[Sequence, Reply] = {}
         self._drawn: _Drawn | None = None
-        self._steps = self._tokens = self._largest_batch = 0
+        self._steps = self._tokens = self._largest_batch = self._layers = 0
+        if self._device.type == "cpu":
+            self._count_layers(loaded.checkpoint.model)
 
     @property
     def busy(self) -> bool:
@@ -76,6 +78,7 @@ class Stepper:
         return {
             "tokens": self._tokens,
             "steps": self._steps,
+            "layers": self._layers,
             "largest_batch": self._largest_batch,
             "running": len(scheduler.running),
             "waiting": len(scheduler.waiting),
@@ -85,6 +88,16 @@ class Stepper:
             "pages": scheduler.pages.count,
             **self._runner.counters(),
         }
+
+    def _count_layers(self, model: torch.nn.Module) -> None:
+        """On a CPU one step can take minutes, with a large image, and must not pass for a stall."""
+
+        def count(*_: object) -> None:
+            self._layers += 1
+
+        for module in model.modules():
+            for layer in module if isinstance(module, torch.nn.ModuleList) else ():
+                layer.register_forward_hook(count)
 
     def _draw(self, logits: Tensor, pieces: list[Piece]) -> _Drawn:
         # A reply that the last step ended has a row here too, which is dropped.

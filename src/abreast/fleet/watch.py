@@ -97,17 +97,17 @@ class Watch:
     async def _advances(self) -> bool:
         """Wait out the rest of the stall timeout for any sign of progress."""
         step = self._stall_timeout / _STALL_CHECKS
-        heard, tokens = self._link.heard, None
+        heard, done = self._link.heard, None
         answered: asyncio.Task[bool] | None = None
         try:
             for check in range(1, _STALL_CHECKS):
-                now, _ = await asyncio.gather(self._tokens(step), asyncio.sleep(step))
-                grown = None not in (tokens, now) and tokens != now
+                now, _ = await asyncio.gather(self._work_done(step), asyncio.sleep(step))
+                grown = None not in (done, now) and done != now
                 if grown or self._link.heard != heard or (answered and _is_true(answered)):
                     return True
                 if not len(self._jobs):  # it turned them away, or their callers left
                     return True
-                tokens = tokens if now is None else now
+                done = done if now is None else now
                 if check >= 2 and (answered is None or answered.done()):
                     answered = asyncio.create_task(self._answers())
         finally:
@@ -115,11 +115,12 @@ class Watch:
                 answered.cancel()
         return False
 
-    async def _tokens(self, seconds: float) -> int | None:
+    async def _work_done(self, seconds: float) -> int | None:
         try:
-            return (await asyncio.wait_for(self._remote.counters(), seconds)).get("tokens")
+            counters = await asyncio.wait_for(self._remote.counters(), seconds)
         except (AbreastError, TimeoutError):
             return None
+        return counters["tokens"] + counters.get("layers", 0) if "tokens" in counters else None
 
     async def _answers(self) -> bool:
         try:
