@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from abreast.cli.fleet_flags import FleetFlags
+from abreast.cli.groups import panel
 from abreast.cli.run_flags import RequestFlags
 from abreast.data.task import make_sampling
 from abreast.errors import UsageError
@@ -33,17 +34,7 @@ _OUTPUT_NAMES = [f"--{kind}output-len" for kind in ("", "random-", "sharegpt-", 
 
 _log = logging.getLogger(__name__)
 
-
-def _work(text: str, *names: str, **options: Any) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel="Workload", **options)
-
-
-def _load(text: str, *names: str, **options: Any) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel="Load", **options)
-
-
-def _result(text: str, *names: str, **options: Any) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel="Results", **options)
+_work, _load, _result = panel("Workload"), panel("Load"), panel("Results")
 
 
 def _vllm(*names: str) -> Any:

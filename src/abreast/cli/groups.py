@@ -1,10 +1,21 @@
-"""Groups of flags that several commands share, each declared once as a dataclass."""
+"""Groups of flags: their panels in `--help`, and the dataclasses that commands share."""
 
 import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from typing import Any
+
+import typer
+
+
+def panel(title: str) -> Callable[..., Any]:
+    """Gives a function that declares flags under this title of `--help`."""
+
+    def flag(text: str, *names: str, **options: Any) -> Any:
+        return typer.Option(*names, help=text, rich_help_panel=title, **options)
+
+    return flag
 
 
 def expand_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -5,9 +5,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 from abreast.cli.fleet_flags import FleetFlags
+from abreast.cli.groups import panel
 from abreast.data.text import find_encoding, open_text
 from abreast.errors import UsageError
 from abreast.graders.judging import BaseJudge
@@ -20,9 +19,7 @@ _MEMORY = {
     "builtin": "memory-fraction", "vllm": "gpu-memory-utilization", "sglang": "mem-fraction-static",
 }  # fmt: skip
 
-
-def _flag(text: str, *names: str, default: str | bool = False, **options: Any) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel="Judge", show_default=default, **options)
+_flag = panel("Judge")
 
 
 @dataclass
@@ -30,29 +27,32 @@ class JudgeFlags:
     """How a judge asks. None means not given."""
 
     rubric: Annotated[
-        str | None, _flag("What `judge` rates, as text or a file.", default="correctness")
+        str | None, _flag("What `judge` rates, as text or a file.", show_default="correctness")
     ] = None
     score_range: Annotated[
-        str | None, _flag("The judge's scale.", default="10; edit 25", metavar="[LOW-]HIGH")
+        str | None, _flag("The judge's scale.", show_default="10; edit 25", metavar="[LOW-]HIGH")
     ] = None
-    passes: Annotated[int | None, _flag("Verdicts to average.", default="1")] = None
+    passes: Annotated[int | None, _flag("Verdicts to average.", show_default="1")] = None
     judge_temperature: Annotated[
-        float | None, _flag("Its temperature.", default="0.7; 0 for one pass of `judge`")
+        float | None, _flag("Its temperature.", show_default="0.7; 0 for one pass of `judge`")
     ] = None
-    judge_seed: Annotated[int | None, _flag("The first pass's seed.", default="42")] = None
-    judge_max_tokens: Annotated[int | None, _flag("Its longest reply.", default="512")] = None
+    judge_seed: Annotated[int | None, _flag("The first pass's seed.", show_default="42")] = None
+    judge_max_tokens: Annotated[int | None, _flag("Its longest reply.", show_default="512")] = None
     judge_retries: Annotated[
-        int | None, _flag("More tries after a reply that cannot be read.", default="2")
+        int | None, _flag("More tries after a reply that cannot be read.", show_default="2")
     ] = None
     free_decoding: Annotated[
         bool, _flag("Do not hold its replies to the JSON schema.", "--free-decoding")
     ] = False
     quality_sees: Annotated[
         str | None,
-        _flag("Images in `edit`'s quality call: edited or both.", default="edited; serve both"),
+        _flag(
+            "Images in `edit`'s quality call: edited or both.", show_default="edited; serve both"
+        ),
     ] = None
     edit_prompts: Annotated[
-        str | None, _flag("general, editscore or editscore-qwen3.", default="by the model's name")
+        str | None,
+        _flag("general, editscore or editscore-qwen3.", show_default="by the model's name"),
     ] = None
 
     def judge(self, name: str, model: Model, **defaults: Any) -> BaseJudge:
@@ -83,7 +83,7 @@ class JudgeModelFlags:
     judge_key: Annotated[
         str | None, _flag("The API key of that server.", envvar="ABREAST_JUDGE_KEY")
     ] = None
-    judge_engine: Annotated[str | None, _flag("As --engine.", default="builtin")] = None
+    judge_engine: Annotated[str | None, _flag("As --engine.", show_default="builtin")] = None
     judge_lora: Annotated[str | None, _flag("As --lora.")] = None
     judge_engine_arg: Annotated[
         list[str] | None, _flag("As --engine-arg.", metavar="NAME=VALUE")

@@ -4,12 +4,11 @@ import logging
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Annotated
 
 from abreast.cli.config import EditScoreConfig, read_config, use_config
 from abreast.cli.fleet_flags import FleetFlags
+from abreast.cli.groups import panel
 from abreast.cli.judge_flags import JudgeFlags, refuse_unused
 from abreast.errors import UsageError
 from abreast.graders import Grader, load_grader
@@ -24,9 +23,7 @@ log = logging.getLogger(__name__)
 EDIT_BODY_MB = 8192  # a pickle holds raw pixels: 6 MB for a pair of 1024 x 1024 images
 _NO_KEY = "EditScore's client sends no key"
 
-
-def _flag(text: str, *names: str, **options: Any) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel="Rewards", **options)
+_flag = panel("Rewards")
 
 
 @dataclass
