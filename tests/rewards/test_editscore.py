@@ -3,6 +3,7 @@
 import collections
 import io
 import json
+import math
 import os
 import pickle
 import random
@@ -57,6 +58,12 @@ async def test_hundreds_of_pairs_keep_their_order_and_a_bad_one_fails_alone(post
     assert [n for n, meta in enumerate(reply["meta_data"]) if "error" in meta] == [3, 4, 5]
     assert reply["reasoning"][4].startswith("unscored: the judge's reply could not be read")
     assert reply["reasoning"][25].startswith("SC_score: 10.0\nSC_score_reasoning: Because.\n")
+
+
+async def test_meta_data_may_hold_nan_as_python_writes_it(post):
+    metas = [json.dumps({"instruction": "Redden it.", "weight": math.nan}), "[" * 999 + "]" * 999]
+    _, reply = await post(editscore_body([[picture(0)]] * 2, [picture(25)] * 2, metas))
+    assert reply["rewards"] == [1, 0] and math.isnan(reply["meta_data"][0]["weight"])
 
 
 async def test_ping_and_requests_say_when_the_judge_is_loading(stage, serve):

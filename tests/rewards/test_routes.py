@@ -5,9 +5,10 @@ import importlib.util
 import pickle
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
-from abreast import EditJudge, Judge, RewardClient, trl_reward
+from abreast import EditJudge, Judge, RewardClient, Score, trl_reward
 from abreast.errors import ReplicaError, RequestError
 from abreast.fleet.process import reserve_port
 from abreast.rewards import trainers
@@ -94,6 +95,28 @@ async def test_trl(serve):
         log_metric=print,
     )
     assert rewards == [1, 0, None] and function.__name__
+
+
+async def test_choices_come_as_the_trainers_data_set_has_them(serve):
+    arc = {"text": ["ant", "bee", "cat"], "label": ["A", "B", "C"]}
+    rows = [(arc["text"], 2), (arc["text"], "cat"), (arc, "C"), (arc, 0), (arc, "dog"), (arc, [])]
+    scores = await RewardClient((await serve("choice")).url).agrade(
+        {"response": "The answer is C.", "choices": choices, "answer": answer}
+        for choices, answer in rows
+    )
+    assert [score.value for score in scores] == [1, 1, 1, 0, None, None]
+    assert scores[4].reason.endswith("one choice") and "no label" in scores[5].reason
+    exact = RewardClient((await serve("exact")).url)  # to which they are one more column
+    assert await exact.ascore("cat", answer="cat", choices=arc) == 1
+
+
+async def test_a_score_that_json_cannot_hold_fails_alone(serve):
+    def grader(response):
+        return Score(np.float32(response), details={"shape": range(2)})
+
+    client = RewardClient((await serve(grader)).url)
+    scores = await client.agrade({"response": text} for text in ("0.5", "nan", "inf"))
+    assert [score.value for score in scores] == [0.5, None, None] and "nan" in scores[1].reason
 
 
 async def test_verl(serve):

@@ -8,7 +8,7 @@ from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 from abreast import Request, RequestError, UsageError
-from abreast.model import complete
+from abreast.model import Chunk, complete
 from abreast.server.settings import ServerSettings
 from abreast.wire.content import data_url
 from tests.fakes.model import FakeModel
@@ -145,3 +145,17 @@ async def test_tokenize_and_metrics(stage):
     values = {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
     assert values["abreast_request_seconds_count", CHAT, "200"] == 1
     assert (values["abreast_tokens_total",], values["abreast_replica_ready", "0"]) == (3, 1)
+
+
+async def test_a_bug_is_an_error_like_any_other(stage, caplog):
+    class Faulty(FakeModel):
+        async def stream(self, request):
+            yield Chunk(text="a")
+            raise KeyError("slot")
+
+    server = await stage.serve(Faulty())
+    assert await refused(stage, server, chat("hi")) == "500 KeyError: 'slot'"
+    _, events = await stage.call(server, CHAT, chat("hi", stream=True))
+    assert "KeyError" in events and events.endswith("data: [DONE]\n\n")
+    assert 'status="500"' in (await stage.call(server, "/metrics"))[1]
+    assert caplog.text.count("Traceback") == 2

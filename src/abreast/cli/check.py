@@ -5,7 +5,9 @@ from typing import Annotated
 import typer
 
 from abreast import blocking
+from abreast.cli.terminal import print_line
 from abreast.fleet.settings import server_root
+from abreast.runs.wording import printable
 
 
 def check(
@@ -21,6 +23,6 @@ def check(
     from abreast.fleet.checkup import checkup
 
     def passed(step: str) -> None:
-        print("ok   ", "".join(c if c.isprintable() else "?" for c in step), flush=True)
+        print_line(f"ok    {printable(step)}")
 
     blocking.run(checkup(server_root(url), model, url_key, timeout, passed))

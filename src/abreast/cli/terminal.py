@@ -20,7 +20,7 @@ def print_line(text: str) -> None:
     """An ASCII locale must not cost the user the summary of a finished run."""
     encoding = sys.stdout.encoding or "utf-8"
     text = text if encoding.lower().startswith("utf") else text.replace("±", "+/-")
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def print_json(value: object) -> None:

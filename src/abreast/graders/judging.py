@@ -208,7 +208,7 @@ def _sampling(settings: JudgeSettings) -> Sampling:
             temperature=usual if settings.temperature is None else settings.temperature,
             top_p=0.9,
             top_k=20,
-            seed=settings.seed + settings.passes - 1,
+            seed=settings.seed + settings.passes - 1,  # so that the largest is checked
             max_tokens=settings.max_tokens,
         )
     except RequestError as error:

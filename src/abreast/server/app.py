@@ -12,10 +12,10 @@ from urllib.parse import urlsplit
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from abreast.errors import AbreastError, UsageError
+from abreast.errors import UsageError
 from abreast.server import admin, inference, native
 from abreast.server.metrics import Metrics
-from abreast.server.service import SERVICE, Service, error_response
+from abreast.server.service import SERVICE, Service, error_response, log_unexpected
 from abreast.server.settings import ServerSettings, is_loopback
 from abreast.wire.failures import Refusal
 
@@ -88,13 +88,14 @@ async def _respond(
     try:
         _authorize(http, settings)
         return await handler(http)
-    except AbreastError as error:
-        return error_response(error)
     except web.HTTPClientError as error:
         message = f"{error.reason}: {http.method} {http.raw_path:.200}"
         return error_response(Refusal(message, error.status))
     except ConnectionResetError:
         return web.Response(status=499)
+    except Exception as error:
+        log_unexpected(error)
+        return error_response(error)
 
 
 def _authorize(http: web.Request, settings: ServerSettings) -> None:

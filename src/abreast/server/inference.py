@@ -9,13 +9,12 @@ import msgspec
 from aiohttp import web
 
 from abreast import blocking
-from abreast.errors import AbreastError
 from abreast.fleet import Fleet
 from abreast.fleet.relay import Call, Reply
 from abreast.model import Chunk, Model, ModelInfo, Request, fold
 from abreast.server.bodies import decode_object, read_bytes
 from abreast.server.media import inline_media, skim
-from abreast.server.service import SERVICE, json_response
+from abreast.server.service import SERVICE, json_response, log_unexpected
 from abreast.wire import sse
 from abreast.wire.exchange import Exchange
 from abreast.wire.failures import Refusal, error_body
@@ -184,7 +183,10 @@ async def _send_events(
             async for event in events:
                 assert isinstance(event, bytes)
                 await response.write(event)
-        except AbreastError as error:
+        except ConnectionResetError:
+            raise  # the client has left
+        except Exception as error:
+            log_unexpected(error)
             http.app[SERVICE].broken_streams += 1
             await response.write(sse.event(error_body(error)))
         await response.write_eof(sse.frame(sse.DONE))

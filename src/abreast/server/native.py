@@ -1,21 +1,19 @@
 """The routes that a Fleet uses on abreast's own servers."""
 
 import asyncio
-import logging
 from contextlib import aclosing
 
 import msgspec
 from aiohttp import WSMsgType, web
 
-from abreast.errors import AbreastError, RequestError
+from abreast.errors import RequestError
 from abreast.model import Request
 from abreast.server.bodies import check_depth, read_bytes
 from abreast.server.media import check_pixels, media_slots
-from abreast.server.service import SERVICE, Service, json_response
+from abreast.server.service import SERVICE, Service, json_response, log_unexpected
 from abreast.wire import native
-from abreast.wire.failures import status_of
+from abreast.wire.failures import message_of, status_of
 
-log = logging.getLogger(__name__)
 routes = web.RouteTableDef()
 
 
@@ -69,11 +67,9 @@ async def _answer(service: Service, outbox: native.Outbox, number: int, packed: 
                     outbox.put(native.Answer(number, chunk))
                     if chunk.finish_reason:
                         return
-    except AbreastError as error:
-        failure = (status_of(error), str(error))
     except Exception as error:  # the caller must hear of it, or it would wait for ever
-        log.exception("a request failed")
-        failure = (500, f"{type(error).__name__}: {error}")
+        log_unexpected(error)
+        failure = (status_of(error), message_of(error))
     outbox.put(native.Answer(number, None, failure))
 
 

@@ -1,5 +1,6 @@
 """The state that all routes share."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,6 +14,8 @@ from abreast.fleet import Fleet
 from abreast.model import Model, ModelInfo
 from abreast.server.settings import ServerSettings
 from abreast.wire.failures import Busy, Refusal, error_body, status_of
+
+log = logging.getLogger(__name__)
 
 
 class Service:
@@ -76,7 +79,13 @@ def json_response(body: Any, status: int = 200) -> web.Response:
     return web.Response(body=encoded, status=status, content_type="application/json")
 
 
-def error_response(error: AbreastError) -> web.Response:
+def log_unexpected(error: Exception) -> None:
+    """The client is told of every error. Only a bug needs its traceback kept as well."""
+    if not isinstance(error, AbreastError):
+        log.error("a request failed", exc_info=error)
+
+
+def error_response(error: Exception) -> web.Response:
     response = json_response(error_body(error), status_of(error))
     if isinstance(error, Busy):
         response.headers["Retry-After"] = "1"

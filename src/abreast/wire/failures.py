@@ -23,10 +23,17 @@ class Busy(ReplicaError):
         self.status, self.retry_after = status, retry_after
 
 
-def status_of(error: AbreastError) -> int:
+def status_of(error: Exception) -> int:
     if isinstance(error, Refusal | Busy):
         return error.status
+    if not isinstance(error, AbreastError):
+        return 500
     return 502 if isinstance(error, ReplicaError) else 400
+
+
+def message_of(error: Exception) -> str:
+    """An error that we did not expect may say nothing without its type."""
+    return str(error) if isinstance(error, AbreastError) else f"{type(error).__name__}: {error}"
 
 
 def error_for(status: int, message: str, retry_after: str = "") -> AbreastError:
@@ -35,10 +42,10 @@ def error_for(status: int, message: str, retry_after: str = "") -> AbreastError:
     return Refusal(message, status) if 400 <= status < 500 else ReplicaError(message)
 
 
-def error_body(error: AbreastError) -> dict[str, Any]:
+def error_body(error: Exception) -> dict[str, Any]:
     status = status_of(error)
     kind = "invalid_request_error" if status < 500 else "server_error"
-    return {"error": {"message": str(error), "type": kind, "param": None, "code": status}}
+    return {"error": {"message": message_of(error), "type": kind, "param": None, "code": status}}
 
 
 def error_message(body: bytes) -> str:

@@ -1,9 +1,11 @@
 """EditScore's protocol: a pickled batch of Pillow images, and pickled lists in reply."""
 
 import io
+import json
 import pickle
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -12,7 +14,7 @@ from PIL import Image
 from abreast.errors import RequestError
 from abreast.model import Request
 from abreast.row import Response, Row
-from abreast.server.bodies import decode_object
+from abreast.server.bodies import check_depth
 from abreast.server.media import MAX_PIXELS, check_pixels
 from abreast.server.rewards.pickles import StandIn, read_pickle
 from abreast.wire.rewards import Reward
@@ -136,10 +138,13 @@ def _read_meta(meta: Any) -> dict[str, Any]:
         _check_plain(meta)
     elif not isinstance(meta, str) or len(meta) > _META_BYTES:
         raise RequestError(f"meta data must be a dict, or JSON of up to {_META_BYTES} characters")
-    try:
-        return decode_object(meta.encode() if isinstance(meta, str) else msgspec.json.encode(meta))
-    except (RequestError, TypeError, ValueError, RecursionError):
-        raise RequestError("the item's meta data is not a JSON object") from None
+    # Not msgspec's reader: the trainer's `json.dumps` writes a missing value as NaN.
+    with suppress(TypeError, ValueError, RecursionError):
+        found = json.loads(meta if isinstance(meta, str) else msgspec.json.encode(meta))
+        if isinstance(found, dict):
+            check_depth(found)
+            return found
+    raise RequestError("the item's meta data is not a JSON object")
 
 
 def _check_plain(meta: dict[Any, Any]) -> None:

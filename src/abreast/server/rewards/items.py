@@ -1,9 +1,11 @@
 """A JSON item of a reward request, as the Row and Response that a Grader takes."""
 
+import re
 from typing import Any
 
-from abreast.data.cells import as_text, read_label
-from abreast.errors import RequestError
+from abreast.data.cells import as_text, choice_letter, read_choices, read_label
+from abreast.data.columns import is_blank
+from abreast.errors import RequestError, UsageError
 from abreast.graders.answers import has_reasoning_tags
 from abreast.model import Request
 from abreast.row import Response, Row
@@ -14,17 +16,20 @@ _LABELS = ("label", "ground_truth", "answer")
 _BULKY = ("response", "prompt", "images", "edited_image")
 
 
-def read_item(item: Any, position: int) -> tuple[Row, Response]:
+def read_item(item: Any, position: int, grader: str) -> tuple[Row, Response]:
     """Any other field is a column, for rubrics and functions to read."""
     if not isinstance(item, dict):
         raise RequestError("an item must be a JSON object")
     request, edited = _request(item), item.get("edited_image")
-    label = next((item[name] for name in _LABELS if item.get(name) is not None), None)
+    label = next((item[name] for name in _LABELS if not is_blank(item.get(name))), None)
+    choices: tuple[str, ...] = ()
+    if grader == "choice" and not is_blank(item.get("choices")):
+        choices, label = _lettered(item["choices"], label)
     row = Row(
         id=item["id"] if isinstance(item.get("id"), str | int) else position,
         request=request,
         label=read_label(label),
-        choices=tuple(map(as_text, _listed(item, "choices"))),
+        choices=choices,
         columns={name: value for name, value in item.items() if name not in _BULKY},
     )
     text = item.get("response", "" if edited else None)
@@ -39,9 +44,21 @@ def has_images(item: Any) -> bool:
     return isinstance(item, dict) and bool(item.get("images") or item.get("edited_image"))
 
 
+def _lettered(cell: Any, label: Any) -> tuple[tuple[str, ...], Any]:
+    """The choices, and the label as a letter. TRL passes both on as its data set has them."""
+    try:
+        choices = read_choices(cell)
+        labels = [] if label is None else label if isinstance(label, list) else [label]
+        return tuple(map(as_text, choices)), [choice_letter(one, choices) for one in labels] or None
+    except UsageError as error:  # whose remedy is a flag of `eval`
+        raise RequestError(re.sub(r"\. [^.]*--column choices=$", "", str(error))) from None
+
+
 def _request(item: dict[str, Any]) -> Request:
     prompt = item.get("prompt") or item.get("instruction") or ""
-    images = tuple(map(_image, _listed(item, "images")))
+    if not isinstance(urls := item.get("images") or [], list):
+        raise RequestError("`images` must be a list")
+    images = tuple(map(_image, urls))
     if isinstance(prompt, str):
         return Request(prompt=prompt, images=images)
     if not isinstance(prompt, list):
@@ -64,12 +81,6 @@ def _without_placeholders(message: Any) -> Any:
     if isinstance(message, dict) and isinstance(message.get("content"), list):
         return message | {"content": list(filter(is_usable, message["content"]))}
     return message
-
-
-def _listed(item: dict[str, Any], name: str) -> list[Any]:
-    if not isinstance(values := item.get(name) or [], list):
-        raise RequestError(f"`{name}` must be a list")
-    return values
 
 
 def _image(url: Any) -> bytes:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
 from aiohttp import web
@@ -38,7 +39,7 @@ async def reward(http: web.Request) -> web.Response:
         return json_response(await _score_one(http, body))
     if not isinstance(items := body["items"], list):
         raise RequestError("`items` must be a list")
-    rewards = await _score(http, len(items), lambda position: _item(items[position], position))
+    rewards = await _score(http, len(items), lambda at: _item(http, items[at], at))
     return json_response({"results": rewards})
 
 
@@ -58,7 +59,7 @@ async def openrlhf(http: web.Request) -> web.Response:
     async def read(position: int) -> tuple[Row, Response]:
         query, prompt, label = samples[position]
         item = {"prompt": prompt, "response": response_in(query, prompt), "label": label}
-        return read_item(item, position)
+        return await _item(http, item, position)
 
     def column(values: list[Any]) -> Any:
         return values[0] if len(values) == 1 else values  # it wraps a lone sample's value itself
@@ -93,15 +94,14 @@ async def _read_json(http: web.Request) -> dict[str, Any]:
     return await _aside(decode_object, raw) if len(raw) > _LARGE_BODY else decode_object(raw)
 
 
-async def _item(item: Any, position: int) -> tuple[Row, Response]:
-    return (
-        await _aside(read_item, item, position) if has_images(item) else read_item(item, position)
-    )
+async def _item(http: web.Request, item: Any, position: int) -> tuple[Row, Response]:
+    read = partial(read_item, item, position, http.app[SCORER].grader.name)
+    return await _aside(read) if has_images(item) else read()
 
 
 async def _score_one(http: web.Request, item: dict[str, Any]) -> Reward:
     """With no other items to spare, a malformed one is refused."""
-    pair = await _item(item, 0)
+    pair = await _item(http, item, 0)
 
     async def read(_: int) -> tuple[Row, Response]:
         return pair
