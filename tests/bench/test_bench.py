@@ -115,6 +115,13 @@ async def test_a_run_that_generated_nothing_has_no_rate(stage, script):
     assert not [key for key in result if "throughput" in key or "per_second" in key]
 
 
+async def test_a_stalled_server_is_waited_for_once(stage):
+    server = await stage.engine(script=hangs)
+    flags = ("--stall-timeout", 0.2, "--max-concurrency", "1,2")
+    assert [run["failed"] for run in (await bench(server, *flags)).json["runs"]] == [10, 10]
+    assert len(server.bodies) <= 1
+
+
 async def test_a_server_without_counts_or_with_false_ones_is_named(stage):
     silent = (await bench(await stage.engine(script=words(usage=None)))).json
     assert (silent["total_output_tokens"], silent["total_token_throughput"]) == (80, None)
@@ -178,6 +185,13 @@ async def test_a_sweep_holds_each_concurrency_and_draws_a_plot(stage):
     plot = ElementTree.parse("sweep.svg")
     assert len(plot.findall(".//{*}circle")) == 10
     assert plot.find("{*}text").text == "<b>& on random"
+
+
+async def test_a_sweeps_table_has_the_figures_that_were_asked_for(stage):
+    server = await stage.engine(script=words())
+    flags = ("--sweep", "1,3", "--goodput", "ttft:200", "--percentile-metrics", "e2el")
+    table = (await abreast("bench", "--url", server.url, *SMALL, *flags)).out
+    assert "good requests/s" in table and "latency" in table and "TTFT" not in table
 
 
 async def test_vllms_serve_command_line(stage):

@@ -19,6 +19,7 @@ from abreast.fleet.outside import OutsideRemote
 from abreast.model import Chunk, ModelInfo, Request
 from abreast.wire import sse
 from abreast.wire.content import join_images
+from abreast.wire.failures import Busy
 from abreast.wire.openai_client import ReplyReader
 
 Send = Callable[[], AsyncGenerator[Chunk, None]]
@@ -71,10 +72,16 @@ class ServerTarget:
     def __init__(self, settings: FleetSettings, key: str | None) -> None:
         self._settings = settings
         self._loads = {Link(url, key): 0 for url in settings.url}
+        self._stalled: set[Link] = set()
         self.replicas = len(self._loads)
 
     async def start(self) -> None:
-        remotes = [await connect(link, self._settings) for link in self._loads]
+        remotes = []
+        for link in self._loads:
+            try:
+                remotes.append(await connect(link, self._settings))
+            except Busy as error:
+                raise ReplicaError(f"{link.url} is not ready: {error}") from None
         self._remote = remote = remotes[0]
         self._server = remote.server if isinstance(remote, OutsideRemote) else Server()
         self.info = await remote.info()
@@ -103,7 +110,7 @@ class ServerTarget:
         reader = ReplyReader()
         try:
             async with (
-                _unless_stalled(link, self._settings.stall_timeout),
+                self._unless_stalled(link),
                 link.open("/v1/chat/completions", body) as response,
             ):
                 if response.status != 200:
@@ -119,26 +126,30 @@ class ServerTarget:
         finally:
             self._loads[link] -= 1
 
+    @asynccontextmanager
+    async def _unless_stalled(self, link: Link) -> AsyncIterator[None]:
+        """A request may wait in the server's queue for as long as other replies advance."""
+        seconds = self._settings.stall_timeout
+        stall = ReplicaError(f"{link.url} sent nothing for {seconds:g} s (--stall-timeout)")
+        if link in self._stalled:  # or each request that is left would wait as long again
+            raise stall
 
-@asynccontextmanager
-async def _unless_stalled(link: Link, seconds: float) -> AsyncIterator[None]:
-    """A request may wait in the server's queue for as long as other replies advance."""
+        async def watch() -> None:
+            heard = None
+            while heard != (heard := link.heard):
+                await asyncio.sleep(seconds)
+            scope.reschedule(0)
 
-    async def watch() -> None:
-        heard = None
-        while heard != (heard := link.heard):
-            await asyncio.sleep(seconds)
-        scope.reschedule(0)
-
-    try:
-        async with asyncio.timeout(None) as scope:
-            watching = asyncio.create_task(watch())
-            try:
-                yield
-            finally:
-                watching.cancel()
-    except TimeoutError:
-        raise ReplicaError(f"{link.url} sent nothing for {seconds:g} s") from None
+        try:
+            async with asyncio.timeout(None) as scope:
+                watching = asyncio.create_task(watch())
+                try:
+                    yield
+                finally:
+                    watching.cancel()
+        except TimeoutError:
+            self._stalled.add(link)
+            raise stall from None
 
 
 async def _cache_hits(links: list[Link]) -> dict[str, int]:

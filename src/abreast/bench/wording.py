@@ -44,15 +44,16 @@ def sweep(results: list[Figures]) -> Table:
         "concurrency": "max_concurrency",
         "failed": "failed",
         "requests/s": "request_throughput",
+        "good requests/s": "request_goodput",
         "input tok/s": "input_throughput",
         "output tok/s": "output_throughput",
-        "median TTFT ms": "median_ttft_ms",
-        "median TPOT ms": "median_tpot_ms",
+        "p50 TTFT ms": "median_ttft_ms",
+        "p50 TPOT ms": "median_tpot_ms",
+        "p50 latency ms": "median_e2el_ms",
     }
-    return [
-        tuple(columns),
-        *(tuple(number(r.get(key)) for key in columns.values()) for r in results),
-    ]
+    columns = {name: k for name, k in columns.items() if any(r.get(k) is not None for r in results)}
+    rows = (tuple(number(result.get(key)) for key in columns.values()) for result in results)
+    return [tuple(columns), *rows]
 
 
 def remarks(result: Figures) -> list[str]:

@@ -79,7 +79,7 @@ def chat(text: str, images: tuple[bytes, ...], sampling: Sampling) -> Request:
     return Request(messages=messages, images=images, sampling=sampling)
 
 
-def data_requests(data: str, settings: dict[str, Any], wanted: int | None) -> list[Request]:
+def data_requests(data: str, settings: dict[str, Any], wanted: int) -> list[Request]:
     return [sendable(row) for row in Rows(resolve_task(data, settings), limit=wanted)]
 
 

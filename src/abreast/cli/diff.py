@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from abreast.cli.diff_sides import finished_run, fleet_for, plan_for, run_side, unused
+from abreast.cli.diff_sides import (
+    check_fleet_flags,
+    finished_run,
+    fleet_for,
+    given_settings,
+    plan_for,
+    run_side,
+    unused,
+)
 from abreast.cli.fleet_flags import FleetFlags
 from abreast.cli.run_flags import DataFlags, RequestFlags
 from abreast.cli.terminal import print_json, print_line, print_table
@@ -64,13 +72,15 @@ def diff(
         raise UsageError(f"--referee-dtype takes float32 or bfloat16, not {referee_dtype!r}")
     if data_flags.limit is not None and data_flags.limit < 1:
         raise UsageError(f"limit must be at least 1, not {data_flags.limit}")
-    if fleet_flags.url or fleet_flags.engine != FleetFlags.engine:
-        raise UsageError("give an engine or a URL as A or B, and not with --engine or --url")
     found = [finished_run(name) for name in (a, b)]
     old = next(filter(None, found), None)
     settings = request.settings() | data_flags.settings()
-    if all(found) and (data or grader or only_a or only_b or any(settings.values())):
+    if all(found) and (data or grader or given_settings(settings)):
         raise UsageError("both sides are run folders, so flags for running a side have no effect")
+    for run, own, flag in zip(found, (only_a, only_b), ("--a", "--b"), strict=True):
+        if run and own:
+            raise UsageError(f"{run.path} is a finished run, so {flag} has no effect")
+    check_fleet_flags(fleet_flags, a, b)
     launched_model = model or (old.record.model if old else None)
     fleets = [
         run or fleet_for(name, other, launched_model, fleet_flags, own or [])
@@ -90,10 +100,10 @@ def diff(
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
     names = [referee] if referee else [model, *(run.record.model for run in runs)]
-    judge = referee_rows and load_referee(
+    loaded = referee_rows and load_referee(
         list(filter(None, names)), runs, referee_dtype, fleet_flags.trust_remote_code
     )
-    comparison = Comparison(first, second, judge or "--referee-rows is 0", referee_rows)
+    comparison = Comparison(first, second, loaded or "--referee-rows is 0", referee_rows)
     comparison.diff.notes += left_out
     write_outputs(comparison, folder)
     (print_json if as_json else _print_diff)(comparison.diff)

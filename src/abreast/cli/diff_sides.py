@@ -36,6 +36,21 @@ def finished_run(name: str) -> Run | None:
     raise UsageError(f"{name} {problem}, and is not a URL or one of {', '.join(_ENGINES)}")
 
 
+def check_fleet_flags(flags: FleetFlags, a: str, b: str) -> None:
+    """A flag that suits neither side would be dropped unseen."""
+    given = [field.name for field in fields(flags) if getattr(flags, field.name) != field.default]
+    if {"engine", "url"} & {*given}:
+        raise UsageError("give an engine or a URL as A or B, and not with --engine or --url")
+    unusable = [name for name in given if name not in (*_FOR_SERVERS, "trust_remote_code")]
+    if unusable and a not in _ENGINES and b not in _ENGINES:
+        flag = "--" + unusable[0].replace("_", "-")
+        raise UsageError(f"{flag} has no effect, as neither side is an engine to launch")
+
+
+def given_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value not in (None, {})}
+
+
 def fleet_for(name: str, other: str, model: str | None, flags: FleetFlags, own: list[str]) -> Fleet:
     """The flags that suit this side. It is not started yet."""
     if name not in _ENGINES:
@@ -76,8 +91,8 @@ def plan_for(
     """Without --data, a live side is asked what the run on the other side was."""
     if data is None and old and old.record.data.source:
         record = old.record
-        given = {name: value for name, value in flags.items() if value not in (None, {})}
-        data, flags, limit = record.data.source, record.task | given, limit or record.data.limit
+        data, limit = record.data.source, limit or record.data.limit
+        flags = record.task | given_settings(flags)
         # A function is code, and only the command line may name code to run.
         recorded = record.grader and ":" not in record.grader.name and record.grader.name
         grader, flags["grader"] = grader or recorded or None, None
