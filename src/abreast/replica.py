@@ -1,8 +1,9 @@
-"""A builtin replica: `python -m abreast.replica PORT SETTINGS`, the server over an Engine."""
+"""A builtin replica: `python -m abreast.replica HOST PORT SETTINGS`, serving an Engine."""
 
 import asyncio
 import faulthandler
 import gc
+import os
 import sys
 
 import msgspec
@@ -13,11 +14,11 @@ from abreast.model import Model
 from abreast.server.app import listening
 from abreast.server.service import Service
 from abreast.server.settings import ServerSettings
-from abreast.settings import EngineSettings
+from abreast.settings import REPLICA_KEY, EngineSettings
 from abreast.wire.native import MAX_REQUEST_BYTES
 
 
-def main(port: str, settings: str) -> None:
+def main(host: str, port: str, settings: str) -> None:
     faulthandler.enable()
     gc.disable()  # importing torch makes millions of objects, and none of them is garbage
     from abreast.engine import Engine
@@ -27,15 +28,22 @@ def main(port: str, settings: str) -> None:
     try:
         engine = Engine(msgspec.json.decode(settings, type=EngineSettings))
         gc.freeze()
-        uvloop.run(_serve(engine, int(port)))
+        uvloop.run(_serve(engine, server_settings(host, port)))
     except AbreastError as error:
         print(error, file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)
 
 
-async def _serve(engine: Model, port: int) -> None:
+def server_settings(host: str, port: str) -> ServerSettings:
+    key = os.environ.get(REPLICA_KEY)
+    return ServerSettings(
+        host=host, port=int(port), api_key=key, max_body_mb=MAX_REQUEST_BYTES >> 20
+    )
+
+
+async def _serve(engine: Model, settings: ServerSettings) -> None:
     """Runs until a signal ends the process, or the engine dies: then its counters raise."""
-    service = Service(engine, ServerSettings(port=port, max_body_mb=MAX_REQUEST_BYTES >> 20))
+    service = Service(engine, settings)
     await service.load()
     async with listening(service):
         while True:

@@ -6,6 +6,8 @@ from msgspec import Meta, Struct
 
 Count = Annotated[int, Meta(gt=0)]
 
+REPLICA_KEY = "ABREAST_REPLICA_KEY"  # a variable, since anyone may read a command line
+
 
 class EngineSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Fields without a flag of their own are set with `--engine-arg name=value`."""

@@ -55,14 +55,14 @@ class FakeEngine:
         self.running = self.most_running = self.cancelled = 0
         self.loading = self.wedged = self.frozen = False
 
-    async def start(self, port=0):
+    async def start(self, port=0, host="127.0.0.1"):
         app = web.Application(client_max_size=1 << 28)
         app.router.add_route("*", "/{path:.*}", self._handle)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", port).start()
+        await web.TCPSite(self._runner, host, port).start()
         self.port = self._runner.addresses[0][1]
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"http://{host}:{self.port}"
         return self
 
     async def stop(self):
@@ -144,7 +144,9 @@ async def _main(arguments):
     cores = sorted(os.sched_getaffinity(0))
     pages = {"/launch": {"arguments": arguments, "environment": dict(os.environ), "cores": cores}}
     name = option("--alias") or option("--model-path") or arguments[1]
-    engine = await FakeEngine(name=name, script=crash, pages=pages).start(int(option("--port")))
+    key = option("--api-key") or os.getenv("VLLM_API_KEY") or os.getenv("LLAMA_API_KEY")
+    engine = FakeEngine(name=name, script=crash, pages=pages, key=key)
+    await engine.start(int(option("--port")), option("--host"))
     pages["/bodies"] = engine.bodies
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGUSR1, cut_connections, engine._runner)

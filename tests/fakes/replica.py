@@ -11,9 +11,9 @@ import sys
 
 from aiohttp import web
 
+from abreast.replica import server_settings
 from abreast.server.app import build_app
 from abreast.server.service import Service
-from abreast.server.settings import ServerSettings
 from tests.fakes.engine import cut_connections
 from tests.fakes.model import FakeModel, prompt_text
 
@@ -24,15 +24,15 @@ def reply(request):
     return f"{prompt_text(request)}|{request.sampling.seed}"
 
 
-async def main(port, settings):
+async def main(host, port, settings):
     print(settings)
     model = FakeModel(reply, name=json.loads(settings)["model"], token_seconds=1e-3, chunk_tokens=7)
-    service = Service(model, ServerSettings())
+    service = Service(model, server_settings(host, port))
     await service.load()
     runner = web.AppRunner(build_app(service), handler_cancellation=True)
     await runner.setup()
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, cut_connections, runner)
-    await web.TCPSite(runner, "127.0.0.1", int(port)).start()
+    await web.TCPSite(runner, host, int(port)).start()
     await asyncio.Event().wait()
 
 

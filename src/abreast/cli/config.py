@@ -74,10 +74,12 @@ class EditScoreConfig(Struct, forbid_unknown_fields=True):
         reward = self.reward
         if reward.backbone == "openai":
             raise UsageError("the openai backbone is a running server: name it with --url")
-        if len(self.server.hosts) > 1:
+        if flags.ray:
+            flags.ray_node = flags.ray_node or self.server.hosts
+        elif len(self.server.hosts) > 1:
             log.warning(
                 "the configuration lists %d hosts, but only this machine's GPUs are used: "
-                "start a server on each host to use them all",
+                "to use them all, join them in a Ray cluster and give --ray",
                 len(self.server.hosts),
             )
         flags.lora = flags.lora or reward.lora_path

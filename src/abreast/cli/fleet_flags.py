@@ -1,17 +1,20 @@
 """The fleet flags. A command takes them all with one parameter, `fleet_flags: FleetFlags`."""
 
 import json
+import re
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
-import typer
-
+from abreast.cli.groups import panel
 from abreast.errors import UsageError
 from abreast.fleet import Fleet
 
+_flag = panel("Fleet")
+_RAY_ADDRESS = re.compile(r"auto|[^/]+:\d+|ray://.*")
 
-def _flag(text: str, *names: str, **options: Any) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel="Fleet", **options)
+RayFlag = Annotated[
+    str | None, _flag("Place the replicas on a running Ray cluster.", metavar="[ADDRESS]")
+]
 
 
 @dataclass
@@ -45,6 +48,10 @@ class FleetFlags:
     url_key: Annotated[
         str | None, _flag("The API key of those servers.", envvar="ABREAST_URL_KEY")
     ] = None
+    ray: RayFlag = None
+    ray_node: Annotated[
+        list[str] | None, _flag("Use only these nodes of it. Repeatable.", metavar="HOST")
+    ] = None
     concurrency: Annotated[
         int | None, _flag("Most requests in flight.", show_default="the replicas' slots")
     ] = None
@@ -62,7 +69,8 @@ class FleetFlags:
         """The Fleet that these flags describe. It is not started yet."""
         flags = asdict(self)
         engine_args = dict(map(_engine_arg, flags.pop("engine_arg") or ()))
-        return Fleet(model, engine_args=engine_args, **flags)
+        flags["ray"] = {"True": True, "False": False}.get(flags["ray"], self.ray)  # from YAML
+        return Fleet(model, engine_args=engine_args, ray_nodes=flags.pop("ray_node"), **flags)
 
 
 def _engine_arg(text: str) -> tuple[str, Any]:
@@ -77,10 +85,11 @@ def _engine_arg(text: str) -> tuple[str, Any]:
 
 
 def spread_worker_urls(arguments: list[str]) -> list[str]:
-    """Rewrite vllm-router's `--worker-urls A B` as a repeated flag, which typer can read."""
+    """Rewrite what typer cannot read: vllm-router's `--worker-urls A B`, and a bare `--ray`."""
     spread: list[str] = []
-    for argument in arguments:
+    for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
         if spread[-2:-1] == ["--worker-urls"] and "://" in argument and argument[0] != "-":
             spread.append("--worker-urls")
-        spread.append(argument)
+        bare = argument == "--ray" and not _RAY_ADDRESS.fullmatch(following)
+        spread.append("--ray=auto" if bare else argument)
     return spread

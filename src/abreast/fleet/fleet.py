@@ -32,14 +32,19 @@ class Fleet:
         *,
         url: str | Sequence[str] | None = None,
         url_key: str | None = None,
+        ray: str | bool | None = None,
+        ray_nodes: str | Sequence[str] | None = None,
         **settings: Any,
     ) -> None:
         if unknown := settings.keys() - set(FleetSettings.__struct_fields__):
             known = ", ".join(FleetSettings.__struct_fields__)
             raise UsageError(f"Fleet has no setting {min(unknown)!r}; it has {known} and url_key")
-        urls = [url] if isinstance(url, str) else url or []
         self.settings = FleetSettings(
-            model=model and str(model), url=tuple(dict.fromkeys(map(server_root, urls))), **settings
+            model=model and str(model),
+            url=tuple(dict.fromkeys(map(server_root, _several(url)))),
+            ray="auto" if ray is True else ray or None,
+            ray_nodes=_several(ray_nodes),
+            **settings,
         )
         self._url_key = url_key
         self._pool: Pool | None = None
@@ -156,3 +161,7 @@ class Fleet:
                 error.replies = replies  # type: ignore[attr-defined]
                 raise error
         return [reply for reply in replies if isinstance(reply, Chunk)]
+
+
+def _several(given: str | Sequence[str] | None) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given or ())

@@ -46,7 +46,7 @@ def environment_proxy(url: str) -> str | None:
 class Link:
     """`heard` grows whenever some reply advances, which is how a stall is told from long work."""
 
-    def __init__(self, url: str, key: str | None = None) -> None:
+    def __init__(self, url: str, key: str | None = None, direct: bool = False) -> None:
         self.url = url
         self.heard = 0
         self._health_path = "/health"
@@ -56,7 +56,7 @@ class Link:
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=3 * ASK_SECONDS),
             headers={"Authorization": f"Bearer {key}"} if key else None,
             cookie_jar=aiohttp.DummyCookieJar(),
-            proxy=None if is_local(url) else environment_proxy(url),
+            proxy=None if direct or is_local(url) else environment_proxy(url),
         )
 
     @asynccontextmanager

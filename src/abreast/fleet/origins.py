@@ -5,15 +5,16 @@ import contextlib
 import math
 import resource
 import shutil
-import socket
 import tempfile
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 from abreast.errors import UsageError
 from abreast.fleet import devices
 from abreast.fleet.engines import LAUNCHERS
-from abreast.fleet.process import HOST, reserve_port
+from abreast.fleet.launch import Address
+from abreast.fleet.process import Process, reserve_port
 from abreast.fleet.replica import Origin
 from abreast.fleet.settings import FleetSettings
 
@@ -21,50 +22,58 @@ _UNREPORTED_SLOTS = 128
 
 
 class Origins:
-    """Holds the replicas' ports and log folder until it is closed."""
+    """Holds the replicas' ports, cluster and log folder until it is closed."""
 
     def __init__(self, settings: FleetSettings, url_key: str | None) -> None:
-        _allow_many_connections()
-        self._ports: list[socket.socket] = []
+        self._settings, self._url_key = settings, url_key
+        self._held = contextlib.ExitStack()
         self._temporary: Path | None = None
+
+    async def find(self) -> list[Origin]:
+        settings = self._settings
+        _allow_many_connections()
         if settings.url:
             slots = _unreported_slots(settings, len(settings.url))
-            self.all = [Origin(url=url, slots=slots, key=url_key) for url in settings.url]
-            return
-        try:
-            self.all = self._to_launch(settings)
-        except UsageError:
-            self.close(keep_logs=False)
-            raise
+            return [Origin(url=url, slots=slots, key=self._url_key) for url in settings.url]
+        slots = LAUNCHERS[settings.engine].slots(settings) or 0
+        origins = await self._on_ray() if settings.ray else self._here()
+        folder = self._log_folder(settings.log_dir)
+        for index, origin in enumerate(origins):
+            origin.slots = slots or _unreported_slots(settings, len(origins))
+            origin.log = folder / f"replica-{index}.log"
+        return origins
 
     def close(self, keep_logs: bool) -> None:
-        for port in self._ports:
-            port.close()
+        self._held.close()
         if self._temporary and not keep_logs:
             shutil.rmtree(self._temporary, ignore_errors=True)
 
-    def _to_launch(self, settings: FleetSettings) -> list[Origin]:
-        launcher = LAUNCHERS[settings.engine]
-        on_cpu = settings.engine_options().get("device") == "cpu"
-        gpus = [] if on_cpu else devices.visible_gpus()
+    def _here(self) -> list[Origin]:
+        settings, launcher = self._settings, LAUNCHERS[self._settings.engine]
+        gpus = [] if settings.on_cpu else devices.visible_gpus()
         places = devices.deal(
             settings.replicas, settings.tensor_parallel, gpus, devices.physical_cores()
         )
-        folder = self._log_folder(settings.log_dir)
         turns: dict[tuple[str, ...], asyncio.Lock] = defaultdict(asyncio.Lock)
         origins = []
-        for index, place in enumerate(places):
-            self._ports.append(reserve_port())
-            port = self._ports[-1].getsockname()[1]
-            origin = Origin(
-                url=f"http://{HOST}:{port}",
-                slots=launcher.slots(settings) or _unreported_slots(settings, len(places)),
-                launch=launcher.launch(settings, place, port),
-                log=folder / f"replica-{index}.log",
-                turn=turns[place.gpus] if place.gpus and launcher.measures_memory else None,
-            )
-            origins.append(origin)
+        for place in places:
+            address = Address(*self._held.enter_context(reserve_port()).getsockname())
+            launch = partial(Process, launcher.launch(settings, place, address))
+            turn = turns[place.gpus] if place.gpus and launcher.measures_memory else None
+            origins.append(Origin(url=address.url, launch=launch, turn=turn))
         return origins
+
+    async def _on_ray(self) -> list[Origin]:
+        from abreast.fleet.cluster import session
+
+        await session.join(str(self._settings.ray), self._settings.start_timeout)
+        self._held.callback(session.leave)
+        from abreast.fleet.cluster.placed import Placed
+        from abreast.fleet.cluster.placement import Placement
+
+        placement = await Placement.plan(self._settings)
+        launch = partial(Placed, placement)
+        return [Origin(key=placement.key, launch=launch) for _ in range(placement.replicas)]
 
     def _log_folder(self, given: str | None) -> Path:
         try:

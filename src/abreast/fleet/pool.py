@@ -27,12 +27,12 @@ _PROMPT_FIELDS = ("messages", "prompt", "text", "input_ids")
 
 class Pool:
     info: ModelInfo
+    _dispatcher: Dispatcher
 
     def __init__(self, settings: FleetSettings, url_key: str | None) -> None:
         self._settings = settings
         self._origins = Origins(settings, url_key)
-        self.replicas = [Replica(i, origin, settings) for i, origin in enumerate(self._origins.all)]
-        self._dispatcher = Dispatcher(self.replicas, settings.concurrency, settings.stall_timeout)
+        self.replicas: list[Replica] = []
         self._clock = asyncio.get_running_loop().time
         self._starting = asyncio.create_task(self._start())
         self._closing: asyncio.Task[None] | None = None
@@ -120,9 +120,12 @@ class Pool:
         return dict(total)
 
     async def _start(self) -> None:
+        settings, origins = self._settings, await self._origins.find()
+        self.replicas = [Replica(index, origin, settings) for index, origin in enumerate(origins)]
+        self._dispatcher = Dispatcher(self.replicas, settings.concurrency, settings.stall_timeout)
         starts = [asyncio.create_task(replica.start()) for replica in self.replicas]
-        settings = self._settings
-        if settings.engine == "builtin" and not (settings.url or settings.engine_command):
+        elsewhere = settings.url or settings.ray or settings.engine_command
+        if settings.engine == "builtin" and not elsewhere:
             check = asyncio.to_thread(check_model_name, str(settings.model))
             starts.append(asyncio.create_task(check))
         try:
@@ -141,7 +144,7 @@ class Pool:
         infos = [replica.info for replica in self.replicas]
         first = infos[0]
         if any(info.name != first.name for info in infos):
-            names = ", ".join(f"{r.origin.url} has {r.info.name}" for r in self.replicas)
+            names = ", ".join(f"{r.url} has {r.info.name}" for r in self.replicas)
             raise UsageError(f"the servers have different models: {names}")
         if len({info.engine == "builtin" for info in infos}) > 1:
             raise UsageError("builtin servers and other engines' cannot share a fleet")

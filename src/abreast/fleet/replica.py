@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from abreast.errors import ReplicaError, RequestError, UsageError
 from abreast.fleet.job import Job, Lost
-from abreast.fleet.process import Launch, Process
+from abreast.fleet.launch import Life
 from abreast.fleet.settings import FleetSettings
 from abreast.model import ModelInfo
 
@@ -42,16 +42,17 @@ class Status(Struct, kw_only=True):
     restarts: int
     pid: int | None  # of the top of its process tree
     gpus: tuple[str, ...]
+    node: str | None  # on Ray, its node's id
     log: str | None
 
 
 class Origin(Struct, kw_only=True):
-    """Where a replica comes from: an address and, if it is ours to start, the way to."""
+    """Where a replica comes from: a running server's `url`, or a way to `launch` it."""
 
-    url: str
-    slots: int  # unless it reports its own
+    slots: int = 0  # unless it reports its own
+    url: str = ""
     key: str | None = None
-    launch: Launch | None = None
+    launch: Callable[[Path], Life] | None = None
     log: Path | None = None
     turn: asyncio.Lock | None = None  # held while it starts
 
@@ -68,7 +69,8 @@ class Replica:
         self.on_change: Callable[[], None] = lambda: None
         self.restarts = 0
         self.log_cited = False  # a message has pointed to its log, which must therefore stay
-        self._process: Process | None = None
+        self.url = origin.url
+        self._life: Life | None = None
         self._link: Link | None = None
 
         # The dispatcher's bookkeeping.
@@ -84,18 +86,19 @@ class Replica:
         return f"replica {self.index}"
 
     def status(self) -> Status:
-        launch, path = self.origin.launch, self.origin.log
+        life, path = self._life, self.origin.log
         return Status(
             index=self.index,
-            url=self.origin.url,
+            url=self.url,
             state=self.state,
             reason=self.reason,
             running=len(self.jobs),
             slots=self.slots,
             done=self.done,
             restarts=self.restarts,
-            pid=self._process.pid if self._process else None,
-            gpus=launch.place.gpus if launch else (),
+            pid=life.pid if life else None,
+            gpus=life.gpus if life else (),
+            node=life.node if life else None,
             log=str(path) if path else None,
         )
 
@@ -121,7 +124,7 @@ class Replica:
         pause = _FIRST_PAUSE
         while True:
             born = clock()
-            await self._give_up(await self._live())
+            await self._give_up(await self._trouble())
             pause = _FIRST_PAUSE if clock() - born > _STEADY_SECONDS else pause
             tries = 0
             while self.state != "ready":
@@ -139,9 +142,9 @@ class Replica:
     async def stop(self) -> None:
         if self._link:
             await (self.remote if self._is_connected() else self._link).aclose()
-        if self._process:
-            await self._process.stop()
-        self._link = self._process = None
+        if self._life:
+            await self._life.stop()
+        self._link = self._life = None
 
     async def close(self) -> None:
         self._become("closed", "the fleet was closed")
@@ -153,16 +156,23 @@ class Replica:
     def _longest_pause(self) -> float:
         return _LONGEST_PAUSE if self.origin.launch else 2.0  # asking costs less than loading
 
+    def _report(self, waiting: str) -> None:
+        if self.state != "failed":  # callers are being told why it failed
+            self.reason = waiting
+
     async def _come_up(self) -> None:
         if self.origin.launch and self.origin.log:
-            self._process = Process(self.origin.launch, self.origin.log)
-            await self._process.ends_within(0.05)  # the other replicas start meanwhile
+            self._life = self.origin.launch(self.origin.log)
+            await self._life.start(self._report)
+            self.url = self._life.url
+            self._report("it is loading")
+            await self._life.ends_within(0.05)  # the other replicas start meanwhile
         from abreast.fleet.link import Link
         from abreast.fleet.watch import Watch
 
-        self._link = Link(self.origin.url, self.origin.key)
-        if self._process:
-            self.remote = await self._wait_for_launched(self._link, self._process)
+        self._link = Link(self.url, self.origin.key, direct=self._life is not None)
+        if self._life:
+            self.remote = await self._wait_for_launched(self._link, self._life)
         elif self.state == "starting":
             self.remote = await self._wait_for_attached(self._link)
         else:
@@ -170,19 +180,19 @@ class Replica:
         info = await self.remote.info()
         before = info if self.state == "starting" else self.info
         if (info.name, info.engine) != (before.name, before.engine):
-            raise ReplicaError(f"{self.origin.url} now serves {info.name}, on {info.engine}")
+            raise ReplicaError(f"{self.url} now serves {info.name}, on {info.engine}")
         self.info = info
         self.watch = Watch(self.remote, self._settings.stall_timeout, self.jobs)
 
-    async def _wait_for_launched(self, link: "Link", process: Process) -> "Remote":
+    async def _wait_for_launched(self, link: "Link", life: Life) -> "Remote":
         from abreast.fleet.connect import connect
 
         while True:
             with contextlib.suppress(ReplicaError):
                 return await connect(link, self._settings)
-            if await process.ends_within(0.05):
-                kind = UsageError if process.status == 2 else ReplicaError
-                raise kind(f"{self} did not start: {process.ending()}{self._log_tail()}")
+            if await life.ends_within(life.poll_seconds):
+                kind = UsageError if life.status == 2 else ReplicaError
+                raise kind(f"{self} did not start: {life.ending()}{self._log_tail()}")
 
     async def _wait_for_attached(self, link: "Link") -> "Remote":
         from abreast.fleet.connect import connect
@@ -218,10 +228,10 @@ class Replica:
         except TimeoutError:
             raise ReplicaError(f"{link.url} gives no answer to a one-token probe") from None
 
-    async def _live(self) -> str:
+    async def _trouble(self) -> str:
         """Wait for something to go wrong, and say what."""
         checks = [self.watch.unhealthy(), self.watch.stalled()]
-        checks += [_ending(self._process)] if self._process else []
+        checks += [_ending(self._life)] if self._life else []
         tasks = [asyncio.create_task(check) for check in checks]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -234,8 +244,8 @@ class Replica:
     async def _give_up(self, reason: str) -> None:
         self._become("restarting", reason)
         moving = self.watch.company
-        if self._process and await self._process.ends_within(0.5):
-            reason = self._process.ending()
+        if self._life and await self._life.ends_within(0.5):
+            reason = self._life.ending()
         where = f"; its log is {self.origin.log}" if self.origin.log else ""
         log.warning("%s is down, with %d requests to move: %s%s", self, moving, reason, where)
         self.reason = reason + self._log_tail()
@@ -249,10 +259,10 @@ class Replica:
         self.on_change()
 
     def _log_tail(self) -> str:
-        self.log_cited = True
-        return self._process.log_tail() if self._process else ""
+        self.log_cited = self.log_cited or bool(self._life and self._life.pid)
+        return self._life.log_tail() if self._life else ""
 
 
-async def _ending(process: Process) -> str:
-    await process.ended.wait()
-    return process.ending()
+async def _ending(life: Life) -> str:
+    await life.ended.wait()
+    return life.ending()

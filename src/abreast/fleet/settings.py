@@ -15,6 +15,7 @@ _POSITIVE = (
 _LAUNCH_ONLY: dict[str, Any] = {
     "replicas": None, "tensor_parallel": 1, "dtype": "auto", "max_context": None, "lora": None,
     "trust_remote_code": False, "deterministic": False, "engine_args": {}, "engine_command": None,
+    "ray": None,
 }  # fmt: skip
 
 
@@ -33,6 +34,8 @@ class FleetSettings(Struct, frozen=True, kw_only=True):
     engine_args: dict[str, Any] = {}
     engine_command: str | None = None
     url: tuple[str, ...] = ()
+    ray: str | None = None  # a cluster's address, or "auto"
+    ray_nodes: tuple[str, ...] = ()  # the only nodes to use; by default any
     concurrency: int | None = None
     start_timeout: float | None = None
     stall_timeout: float = 120.0
@@ -54,6 +57,19 @@ class FleetSettings(Struct, frozen=True, kw_only=True):
                     f"{_flag(name)} has no effect on a server that is already running: "
                     "leave it out, or leave out --url"
                 )
+        if self.ray_nodes and not self.ray:
+            raise UsageError("--ray-node names nodes of a Ray cluster: give --ray too")
+        for name, value in self.engine_options().items():
+            if self.ray and value and "ray" in (value, *name.split("-")):
+                raise UsageError(
+                    f"--engine-arg {name} would start Ray inside a Ray actor, where it waits for "
+                    "ever for the GPUs that the actor holds: leave it out"
+                )
+
+    @property
+    def on_cpu(self) -> bool:
+        """Whether GPUs are to be left alone."""
+        return self.engine_options().get("device") == "cpu"
 
     def engine_count(self, name: str, default: int) -> int:
         count = self.engine_options().get(name, default)

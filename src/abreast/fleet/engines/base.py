@@ -8,9 +8,11 @@ import sys
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
+from msgspec.structs import replace
+
 from abreast.errors import RequestError, UsageError
 from abreast.fleet.devices import Place
-from abreast.fleet.process import Launch
+from abreast.fleet.launch import Address, Launch
 from abreast.fleet.settings import FleetSettings
 from abreast.model import ModelInfo, Request, Sampling
 
@@ -23,7 +25,7 @@ class Launcher(Protocol):
     # must start in turn.
     measures_memory: bool
 
-    def launch(self, settings: FleetSettings, place: Place, port: int) -> Launch: ...
+    def launch(self, settings: FleetSettings, place: Place, address: Address) -> Launch: ...
 
     def slots(self, settings: FleetSettings) -> int | None:
         """The slots that it is launched with, if it will not report them."""
@@ -122,25 +124,20 @@ def executable(settings: FleetSettings, usual: str) -> list[str]:
     return [os.path.abspath(found), *words]
 
 
-def outside_launch(
-    command: list[str],
-    options: dict[str, Any],
-    settings: FleetSettings,
-    place: Place,
-    environment: dict[str, str | None],
-) -> Launch:
+def outside_launch(launch: Launch, options: dict[str, Any], settings: FleetSettings) -> Launch:
     """Add our options to a command, and then the user's, which replace ours of the same name."""
+    command, address = launch.command, launch.address
     given = settings.engine_options()
     if taken := given.keys() & {"host", "port", "api-key", "served-model-name", "alias"}:
         raise UsageError(
             f"--engine-arg cannot set {min(taken)}: the fleet sets it for each replica"
         )
-    for name, value in (options | given).items():
+    for name, value in ({"host": address.host, "port": address.port} | options | given).items():
         if value is not None and value is not False:
             command = [*command, f"--{name}", *_words(value)]
     # An engine in another environment calls that environment's tools, such as ninja.
     path = os.pathsep.join([os.path.dirname(command[0]), *os.get_exec_path()])
-    return Launch(command, {"PATH": path, **environment}, place)
+    return replace(launch, command=command, environment={"PATH": path, **launch.environment})
 
 
 def _words(value: Any) -> list[str]:

@@ -9,9 +9,9 @@ import msgspec
 from abreast.errors import UsageError
 from abreast.fleet.devices import Place
 from abreast.fleet.engines.base import executable
-from abreast.fleet.process import Launch
+from abreast.fleet.launch import Address, Launch
 from abreast.fleet.settings import FleetSettings
-from abreast.settings import EngineSettings
+from abreast.settings import REPLICA_KEY, EngineSettings
 
 _FLAGS = ("model", "dtype", "max_context", "lora", "trust_remote_code")
 _OPTIONS = [n for n in EngineSettings.__struct_fields__ if n not in (*_FLAGS, "replicas_on_device")]
@@ -20,13 +20,15 @@ _OPTIONS = [n for n in EngineSettings.__struct_fields__ if n not in (*_FLAGS, "r
 class Builtin:
     measures_memory = False
 
-    def launch(self, settings: FleetSettings, place: Place, port: int) -> Launch:
+    def launch(self, settings: FleetSettings, place: Place, address: Address) -> Launch:
         engine = msgspec.json.encode(_engine_settings(settings, place)).decode()
         command = [sys.executable, "-P", "-m", "abreast.replica"]
         if settings.engine_command:
             command = executable(settings, sys.executable)
             command += ["-P", "-m", "abreast.replica"] if len(command) == 1 else []
-        return Launch([*command, str(port), engine], _tuning() | _import_path(), place)
+        environment = _tuning() | _import_path() | {REPLICA_KEY: address.key}
+        command += [address.host, str(address.port), engine]
+        return Launch(command, environment, place, address)
 
     def slots(self, settings: FleetSettings) -> int | None:
         return None

@@ -16,7 +16,7 @@ from abreast.fleet.engines.base import (
     standard_fields,
     template_fields,
 )
-from abreast.fleet.process import HOST, Launch
+from abreast.fleet.launch import Address, Launch
 from abreast.fleet.settings import FleetSettings
 from abreast.model import ModelInfo, Request
 
@@ -30,7 +30,7 @@ class LlamaCpp(Server):
     progress_metrics = ("llamacpp:n_decode_total",)
     measures_memory = False
 
-    def launch(self, settings: FleetSettings, place: Place, port: int) -> Launch:
+    def launch(self, settings: FleetSettings, place: Place, address: Address) -> Launch:
         model = str(settings.model)
         if settings.deterministic:
             raise UsageError("llama-server has no batch-invariant mode: use --engine builtin")
@@ -41,8 +41,6 @@ class LlamaCpp(Server):
         slots = settings.engine_count("parallel", _SLOTS)
         options: dict[str, Any] = {
             "model" if os.path.exists(model) else "hf-repo": model,
-            "host": HOST,
-            "port": port,
             "alias": model,
             "parallel": slots,
             "ctx-size": slots * (settings.max_context or _CONTEXT),
@@ -59,7 +57,8 @@ class LlamaCpp(Server):
             "min-p": 0,
         }
         command = executable(settings, "llama-server")
-        return outside_launch(command, options, settings, place, {"LLAMA_API_KEY": None})
+        launch = Launch(command, {"LLAMA_API_KEY": address.key}, place, address)
+        return outside_launch(launch, options, settings)
 
     def slots(self, settings: FleetSettings) -> int | None:
         return None

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from abreast.fleet.devices import Place
 from abreast.fleet.engines.base import Fetch, Server, executable, outside_launch
-from abreast.fleet.process import HOST, Launch
+from abreast.fleet.launch import Address, Launch
 from abreast.fleet.settings import FleetSettings
 from abreast.model import ModelInfo, Request
 
@@ -27,11 +27,10 @@ class SGLang(Server):
     )
     measures_memory = True
 
-    def launch(self, settings: FleetSettings, place: Place, port: int) -> Launch:
+    def launch(self, settings: FleetSettings, place: Place, address: Address) -> Launch:
         options: dict[str, Any] = {
             "model-path": settings.model,
-            "host": HOST,
-            "port": port,
+            "api-key": address.key,  # it reads none from the environment
             "sampling-defaults": "openai",  # none from the model's files
             "dtype": settings.dtype,
             "context-length": settings.max_context,
@@ -49,7 +48,7 @@ class SGLang(Server):
             command += ["-m", "sglang.launch_server"]
         elif len(command) == 1 and program == "sglang":
             command += ["serve"]
-        return outside_launch(command, options, settings, place, {})
+        return outside_launch(Launch(command, {}, place, address), options, settings)
 
     def slots(self, settings: FleetSettings) -> int | None:
         return settings.engine_count("max-running-requests", _SLOTS)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from abreast.fleet.devices import Place
 from abreast.fleet.engines.base import Fetch, Server, executable, outside_launch
-from abreast.fleet.process import HOST, Launch
+from abreast.fleet.launch import Address, Launch
 from abreast.fleet.settings import FleetSettings
 from abreast.model import ModelInfo
 
@@ -22,10 +22,8 @@ class VLLM(Server):
     progress_metrics = ("vllm:generation_tokens_total", "vllm:prompt_tokens_total")
     measures_memory = True
 
-    def launch(self, settings: FleetSettings, place: Place, port: int) -> Launch:
+    def launch(self, settings: FleetSettings, place: Place, address: Address) -> Launch:
         options: dict[str, Any] = {
-            "host": HOST,
-            "port": port,
             "served-model-name": settings.model,
             "generation-config": "vllm",  # no sampling defaults from the model's files
             "dtype": settings.dtype,
@@ -35,6 +33,8 @@ class VLLM(Server):
             "trust-remote-code": settings.trust_remote_code,
             "gpu-memory-utilization": round((0.9 if place.gpus else 0.5) / place.sharers, 3),
         }
+        if settings.tensor_parallel > 1:  # left to itself, it may choose a Ray executor
+            options["distributed-executor-backend"] = "mp"
         if settings.lora:  # the adapter takes the model's name, so no request can miss it
             options |= {
                 "served-model-name": f"{settings.model}:base",
@@ -44,7 +44,7 @@ class VLLM(Server):
             }
         environment: dict[str, str | None] = {
             "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
-            "VLLM_API_KEY": None,
+            "VLLM_API_KEY": address.key,
             "VLLM_PORT": None,  # replicas would race for the ports above it
         }
         if settings.deterministic:
@@ -52,7 +52,7 @@ class VLLM(Server):
         if place.cores:
             environment["VLLM_CPU_OMP_THREADS_BIND"] = ",".join(map(str, place.cores))
         command = [*executable(settings, "vllm"), "serve", str(settings.model)]
-        return outside_launch(command, options, settings, place, environment)
+        return outside_launch(Launch(command, environment, place, address), options, settings)
 
     def slots(self, settings: FleetSettings) -> int | None:
         return settings.engine_count("max-num-seqs", _SLOTS)

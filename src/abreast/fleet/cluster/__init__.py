@@ -1,0 +1,1 @@
+"""Replicas on a Ray cluster. Ray places and supervises them, and carries no request."""
