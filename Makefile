@@ -24,6 +24,9 @@ lint: .venv/installed
 	PYTHON=$(PYTHON) tests/peers/install.sh $*
 
 # llama.cpp comes second: its model is converted in the vLLM environment.
-.PHONY: test-peers
-test-peers: .venv/installed .peers/vllm/installed .peers/llamacpp/installed
-	$(BIN)/pytest -m peers
+.PHONY: test-peers test-harnesses
+test-peers: .venv/installed .peers/vllm/installed .peers/llamacpp/installed test-harnesses
+	$(BIN)/pytest -m peers --ignore tests/peers/harnesses
+
+test-harnesses: .venv/installed .peers/harnesses/installed
+	.peers/harnesses/bin/python -m pytest -m peers tests/peers/harnesses

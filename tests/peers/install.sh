@@ -30,12 +30,19 @@ print(hub.snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct",
     vllm/bin/python llamacpp/llama_cpp_python-0.3.38/vendor/llama.cpp/convert_hf_to_gguf.py \
         "$model" --outtype f32 --outfile llamacpp/smollm2.gguf
     ;;
+harnesses)
+    # It sees .venv's packages, torch above all, and shadows those that a harness pins otherwise.
+    ../.venv/bin/python -m venv harnesses
+    where='import site; print(site.getsitepackages()[0])'
+    ../.venv/bin/python -c "$where" >"$(harnesses/bin/python -c "$where")/outer.pth"
+    harnesses/bin/pip install --quiet --editable '..[lighteval,litserve,lm-eval]'
+    ;;
 router)
     "${PYTHON:-python3}" -m venv router
     router/bin/pip install --quiet vllm-router==0.1.17
     ;;
 *)
-    echo "usage: $0 vllm|llamacpp|router" >&2
+    echo "usage: $0 vllm|llamacpp|harnesses|router" >&2
     exit 2
     ;;
 esac

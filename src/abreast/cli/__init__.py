@@ -9,6 +9,7 @@ import typer
 
 from abreast.cli.fleet_flags import spread_worker_urls
 from abreast.cli.groups import expand_groups
+from abreast.cli.model_args import accept_model_args, rejoin_braces
 from abreast.errors import AbreastError, UsageError
 
 # Each command's name, and its function as `module:name` in this package.
@@ -34,7 +35,7 @@ def build_app() -> typer.Typer:
     for name, target in COMMANDS.items():
         module, function = target.split(":")
         command = getattr(importlib.import_module(f"{__name__}.{module}"), function)
-        app.command(name)(expand_groups(command))
+        app.command(name)(accept_model_args(expand_groups(command)))
     return app
 
 
@@ -45,7 +46,7 @@ def main(arguments: list[str] | None = None) -> None:
     logger.setLevel(logging.INFO)
     arguments = spread_worker_urls(sys.argv[1:] if arguments is None else arguments)
     try:
-        build_app()(arguments, prog_name="abreast")
+        build_app()(rejoin_braces(arguments), prog_name="abreast")
     except AbreastError as error:
         _say(f"error: {error}")
         sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -11,6 +11,7 @@ import typer
 from abreast import blocking, runs
 from abreast.cli.fleet_flags import FleetFlags
 from abreast.cli.judge_flags import JudgeFlags, JudgeModelFlags, refuse_unused, share_devices
+from abreast.cli.model_args import MODEL_HELP
 from abreast.cli.run_flags import DataFlags, GradingFlags, RequestFlags
 from abreast.cli.terminal import print_line, print_table
 from abreast.data import builtin_tasks, resolve_task
@@ -27,7 +28,7 @@ _GROUPS_SHOWN = 40
 
 ModelName = Annotated[
     str,
-    typer.Argument(metavar="MODEL", help="A hub name or a folder; with --url, the served name."),
+    typer.Argument(metavar="MODEL", help=MODEL_HELP),
 ]
 DataNames = Annotated[
     list[str],

@@ -11,6 +11,7 @@ import typer
 from abreast import blocking
 from abreast.cli.fleet_flags import FleetFlags
 from abreast.cli.judge_flags import JudgeFlags
+from abreast.cli.model_args import MODEL_HELP
 from abreast.cli.reward_flags import EDIT_BODY_MB, RewardFlags
 from abreast.errors import AbreastError
 from abreast.server.settings import ServerSettings
@@ -28,9 +29,7 @@ def _flag(text: str, *names: str, **options: Any) -> Any:
 
 
 def serve(
-    model: Annotated[
-        str | None, typer.Argument(help="A hub name or a folder; with --url, the served name.")
-    ] = None,
+    model: Annotated[str | None, typer.Argument(help=MODEL_HELP)] = None,
     *,
     host: Annotated[str, _flag("The address to listen on.")] = _DEFAULT.host,
     port: Annotated[int, _flag("0 takes a free port.", min=0, max=65535)] = _DEFAULT.port,

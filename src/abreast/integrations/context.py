@@ -1,0 +1,33 @@
+"""Harness recipes name one context length for every model, however short the model's own is."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+_log = logging.getLogger(__name__)
+
+
+def fitted_context(wanted: int, model: str, revision: str | None, engine: str) -> int:
+    """`wanted`, or the model's own context if that is less. Any doubt is left to the engine."""
+    config = _config(model, revision)
+    config = config.get("text_config") or config
+    own = config.get("max_position_embeddings")
+    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    may_stretch = engine != "builtin" and "factor" in rope
+    if not isinstance(own, int) or wanted <= own or may_stretch:
+        return wanted
+    _log.warning("%s has a context of %d tokens, so that is used and not %d", model, own, wanted)
+    return own
+
+
+def _config(model: str, revision: str | None) -> dict[str, Any]:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        if Path(model).exists():
+            return dict(json.loads(Path(model, "config.json").read_text()))
+        path = hf_hub_download(model, "config.json", revision=revision)
+        return dict(json.loads(Path(path).read_text()))
+    except Exception:  # a GGUF file, or a wrong name, which the fleet will report
+        return {}

@@ -1,0 +1,88 @@
+"""LitServe's `OpenAISpec`, without the things that it loses in silence."""
+
+import json
+from collections.abc import AsyncIterator
+from typing import Any
+
+from fastapi import BackgroundTasks
+from litserve.specs.openai import ChatCompletionRequest, OpenAISpec
+from litserve.utils import LitAPIStatus, PickleableHTTPException
+from msgspec.structs import replace
+
+from abreast.errors import AbreastError, RequestError
+from abreast.model import Request
+from abreast.wire.exchange import STREAM_SECONDS
+from abreast.wire.failures import status_of
+from abreast.wire.fields import Fields, sample_count
+from abreast.wire.openai_requests import read_chat, read_sampling, refuse_rest
+
+
+def read_request(body: dict[str, Any], live: bool = False) -> Request:
+    """A chat body as `abreast serve` reads it. `live` makes an outside engine's reply stream."""
+    fields = Fields(body)
+    streams = fields.take("stream", bool)
+    fields.take_all("n", "stream_options")  # LitServe sees to these
+    request, sampling = read_chat(fields), read_sampling(fields, chat=True, echo=False)
+    refuse_rest(fields, chat=True)
+    if sampling.logprobs is not None or sampling.prompt_logprobs is not None:
+        raise RequestError("LitServe cannot return logprobs: use `abreast serve`")
+    if streams:
+        request = replace(request, chunk_seconds=0 if live else STREAM_SECONDS)
+    return replace(request, sampling=sampling)
+
+
+def http_error(error: Exception) -> Exception:
+    if isinstance(error, AbreastError):
+        error = PickleableHTTPException(status_of(error), str(error))
+    return error
+
+
+class WholeRequest(ChatCompletionRequest):  # type: ignore[misc]
+    """LitServe's own drops the fields that it does not know, such as `seed` and `top_k`."""
+
+    model_config = {"extra": "allow"}  # noqa: RUF012
+
+
+class AbreastSpec(OpenAISpec):  # type: ignore[misc]
+    """Keeps every field of a request, says when a reply was cut, and delivers a stream's error."""
+
+    async def chat_completion(self, request: WholeRequest, tasks: BackgroundTasks) -> Any:
+        try:
+            request.n, request.model = sample_count(request.n), request.model or ""
+            # LitServe gives all samples one seed, and ends their stream with the shortest.
+            if request.n > 1 and (request.stream or getattr(request, "seed", None) is not None):
+                raise RequestError("with stream or seed, n must be 1: send several requests")
+        except RequestError as error:
+            raise http_error(error) from None
+        return await super().chat_completion(request, tasks)
+
+    async def non_streaming_completion(self, request: Any, generator_list: list[Any]) -> Any:
+        pipes = [_Pipe(source) for source in generator_list]
+        response = await super().non_streaming_completion(request, pipes)
+        for choice, pipe in zip(response.choices, pipes, strict=True):
+            choice.finish_reason = pipe.finish_reason
+        return response
+
+    async def streaming_completion(
+        self, request: Any, pipe_responses: list[Any]
+    ) -> AsyncIterator[str]:
+        pipe = _Pipe(pipe_responses[0])
+        async for event in super().streaming_completion(request, [pipe]):
+            if pipe.finish_reason == "length":  # quotes in a reply's text are escaped
+                event = event.replace('"finish_reason":"stop"', '"finish_reason":"length"')
+            # LitServe leaves an error event unfinished, so clients would see an empty reply.
+            yield event.rstrip("\n") + "\n\n"
+
+
+class _Pipe:
+    """One sample's items on their way from the worker, whose finish reason it notes."""
+
+    def __init__(self, source: AsyncIterator[tuple[Any, Any]]) -> None:
+        self._source = source
+        self.finish_reason = "stop"
+
+    async def __aiter__(self) -> AsyncIterator[tuple[Any, Any]]:
+        async for item, status in self._source:
+            if status == LitAPIStatus.OK:
+                self.finish_reason = json.loads(item).get("finish_reason") or self.finish_reason
+            yield item, status
