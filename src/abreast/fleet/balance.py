@@ -4,6 +4,8 @@ A moved job goes on from the tokens that it has, so its reply does not change, a
 one place at a time: racing duplicates would favour short answers.
 """
 
+from collections import defaultdict
+
 from abreast.fleet.job import Job, Moved
 from abreast.fleet.replica import Replica
 from abreast.model import ModelInfo
@@ -21,23 +23,44 @@ def note_pace(replica: Replica, seconds: float, tokens: int) -> None:
 
 def rebalance(replicas: list[Replica], now: float) -> None:
     """Move some jobs. Call it only when none is waiting."""
-    ready = [replica for replica in replicas if replica.state == "ready" and replica.info.exact]
-    loads = {replica: replica.load for replica in ready}
-    for taker in sorted(ready, key=lambda replica: replica.load):
-        offers = [(_wanted(taker, giver, loads), giver) for giver in ready if giver is not taker]
-        for count, giver in sorted(offers, key=lambda offer: -offer[0]):
-            if jobs := _movable(giver, now)[:count] if count > 0 else []:
-                for job in jobs:
-                    job.prefer, job.moves = taker, job.moves + 1
-                    job.interrupt(Moved())
-                loads[giver] -= len(jobs)
-                loads[taker] += len(jobs)
-                break
+    alike: dict[object, list[Replica]] = defaultdict(list)
+    for replica in replicas:
+        if replica.state == "ready" and replica.info.exact:
+            alike[kind(replica.info)].append(replica)
+    for group in alike.values():
+        _level(group, now)
+
+
+def _level(replicas: list[Replica], now: float) -> None:
+    loads = {replica: replica.load for replica in replicas}
+    givers = [one for one in replicas if any(_can_move(job, now) for job in one.jobs)]
+    neediest = _neediest(givers, loads)
+    for taker in sorted(replicas, key=lambda replica: replica.load):
+        offers = [(_wanted(taker, giver, loads), giver) for giver in neediest if giver is not taker]
+        count, giver = max(offers, key=lambda offer: offer[0], default=(0, taker))
+        if count <= 0:
+            continue
+        jobs = sorted((j for j in giver.jobs if _can_move(j, now)), key=lambda j: -j.tokens_left)
+        for job in jobs[:count]:
+            job.prefer, job.moves = taker, job.moves + 1
+            job.interrupt(Moved())
+            loads[giver] -= 1
+            loads[taker] += 1
+        if len(jobs) <= count:
+            givers.remove(giver)
+        neediest = _neediest(givers, loads)
+
+
+def _neediest(givers: list[Replica], loads: dict[Replica, int]) -> list[Replica]:
+    """The most crowded and the slowest. Comparing every pair costs too much in a large fleet."""
+    if not givers:
+        return []
+    return [max(givers, key=loads.__getitem__), max(givers, key=lambda giver: giver.pace or 0)]
 
 
 def _wanted(taker: Replica, giver: Replica, loads: dict[Replica, int]) -> int:
     """How many of the giver's jobs would run faster on the taker."""
-    if taker.paused or taker.suspects or kind(taker.info) != kind(giver.info):
+    if taker.paused or taker.suspects:
         return 0
     ratio = giver.pace / taker.pace if giver.pace and taker.pace else 1.0
     half_the_gap = (loads[giver] - loads[taker]) // 2
@@ -50,16 +73,13 @@ def _wanted(taker: Replica, giver: Replica, loads: dict[Replica, int]) -> int:
 
 def kind(info: ModelInfo) -> tuple[object, ...]:
     """Replicas give the same tokens only if these are the same."""
-    return info.engine, info.device, info.dtype, info.versions
+    return info.engine, info.device, info.dtype, *sorted(info.versions.items())
 
 
-def _movable(replica: Replica, now: float) -> list[Job]:
-    jobs = [
-        job
-        for job in replica.jobs
-        if job.tokens_left >= _LEAST_TOKENS_LEFT
+def _can_move(job: Job, now: float) -> bool:
+    return (
+        job.tokens_left >= _LEAST_TOKENS_LEFT
         and now - job.since >= _LEAST_SECONDS
         and job.moves < _MOST_MOVES
         and not (job.interruption or job.company)
-    ]
-    return sorted(jobs, key=lambda job: -job.tokens_left)
+    )
