@@ -47,7 +47,7 @@ def plain_loop(items):
 
 
 async def over_http(url, items):
-    waiting, seconds, rewards = iter(items), [], []
+    waiting, seconds, ends, rewards = iter(items), [], [], []
 
     async def connection(session):
         for item in waiting:
@@ -55,15 +55,17 @@ async def over_http(url, items):
             async with session.post(url + "/reward/slime", json=item) as reply:
                 rewards.append(await reply.json())
             if item["response"] != TOWER:
-                seconds.append(time.perf_counter() - sent)
+                ends.append(time.perf_counter())
+                seconds.append(ends[-1] - sent)
 
     async with aiohttp.ClientSession() as session:
         start = time.perf_counter()
         await asyncio.gather(*(connection(session) for _ in range(CONNECTIONS)))
     rate, cuts = len(items) / (time.perf_counter() - start), statistics.quantiles(seconds, n=100)
     return (
-        f"{rate:,.0f}/s, {sum(rewards):.0f} right; ordinary answers took {cuts[49] * 1000:.0f} ms "
-        f"(median), {cuts[98] * 1000:.0f} ms (99%), {max(seconds) * 1000:.0f} ms (most)"
+        f"{rate:,.0f}/s, {sum(rewards):.0f} right; ordinary answers: "
+        f"{len(ends) / (ends[-1] - start):,.0f}/s, {cuts[49] * 1000:.0f} ms (median), "
+        f"{cuts[98] * 1000:.0f} ms (99%), {max(seconds) * 1000:.0f} ms (most)"
     )
 
 

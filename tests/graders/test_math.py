@@ -225,6 +225,20 @@ async def test_memory_is_limited(tmp_path, monkeypatch):
     workers.close()
 
 
+async def test_a_slow_call_gives_its_value_and_its_worker_is_replaced(tmp_path, monkeypatch):
+    (tmp_path / "spinning.py").write_text(
+        "import os\nwarm_up = dict\n"
+        "def spin(is_slow):\n"
+        "    while is_slow and os.nice(0) < 19: pass\n"
+        "    return os.getpid()"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    workers = Workers("spinning", seconds=30)
+    first, slow, after = [await workers.call("spin", is_slow) for is_slow in (False, True, False)]
+    workers.close()
+    assert first == slow != after
+
+
 async def test_a_worker_that_cannot_start_is_an_error_and_no_verdict():
     workers = Workers("no_such_module", seconds=1)
     with pytest.raises(AbreastError, match="No module named 'no_such_module'"):

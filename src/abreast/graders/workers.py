@@ -10,6 +10,7 @@ with processor time that no quick call wants.
 
 import asyncio
 import contextlib
+import gc
 import importlib
 import json
 import os
@@ -21,14 +22,15 @@ import subprocess
 import sys
 import tempfile
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from abreast.errors import AbreastError
 
 _MEMORY = 1 << 30  # bytes that a worker may add to what it starts with
 _WAIT_SECONDS = 300  # for a worker that gets no processor time at all
-_QUICK_SECONDS = 0.2  # of processor time, within which nearly every call ends
+_QUICK_SECONDS = 0.1  # of processor time, within which nearly every call ends
+_WATCH_SECONDS = 0.02
 _MOST_SLOW = 64
 _MAIN = f"import sys, {__name__} as it; it._parent_main(sys.argv[1], float(sys.argv[2]))"
 
@@ -46,42 +48,55 @@ class Workers:
     """Runs the functions of `module`, which has a `warm_up()`, on JSON arguments."""
 
     def __init__(self, module: str, seconds: float) -> None:
-        quick = min(64, 2 * (os.cpu_count() or 1) + 2)
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        quick = min(64, cores + 2)
         self.size = quick + _MOST_SLOW
-        self._quick = threading.Semaphore(quick)
         self._command = [sys.executable, "-P", "-c", _MAIN, module, str(seconds)]
-        self._threads = ThreadPoolExecutor(self.size, "abreast-grader")
+        self._quick = ThreadPoolExecutor(quick, "abreast-grader")  # first come, first served
+        self._slow = ThreadPoolExecutor(_MOST_SLOW, "abreast-slow-grader")
+        self._room_for_slow = threading.Semaphore(_MOST_SLOW)
         self._lock = threading.Lock()
         self._idle: list[_Worker] = []
         self._parent: subprocess.Popen[bytes] | None = None
         self._closed = False
 
     async def call(self, function: str, *arguments: Any) -> Any:
-        return await asyncio.wrap_future(self._threads.submit(self._call, function, arguments))
-
-    def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
-        with self._lock:
-            self._closed = True
-            self._stop()
-
-    def _call(self, function: str, arguments: tuple[Any, ...]) -> Any:
-        with self._quick:
-            worker = self._take()
-            is_quick = _send_and_watch(worker, [function, arguments])
-            if is_quick and (reply := _receive(worker)):
-                self._idle.append(worker)
-        if not is_quick:
-            with contextlib.suppress(OSError):
-                os.setpriority(os.PRIO_PROCESS, worker.pid, 19)
-            reply = _receive(worker)
-        if not (is_quick and reply):  # a process cannot get its priority back
-            worker.connection.close()
+        reply = await asyncio.wrap_future(self._quick.submit(self._begin, [function, arguments]))
+        if isinstance(reply, Future):
+            reply = await asyncio.shield(asyncio.wrap_future(reply))  # it has a worker to close
         if reply is None:
             raise LimitError
         if "error" in reply:
             raise AbreastError(reply["error"])
         return reply["value"]
+
+    def close(self) -> None:
+        self._quick.shutdown(wait=False, cancel_futures=True)
+        with self._lock:
+            self._closed = True
+            self._stop()
+        self._slow.shutdown(wait=False)
+
+    def _begin(self, call: Any) -> Any:
+        """What `_receive` gives or, if the call proves slow, a Future of that."""
+        worker = self._take()
+        if not _send_and_watch(worker, call):
+            with contextlib.suppress(OSError):
+                os.setpriority(os.PRIO_PROCESS, worker.pid, 19)
+            self._room_for_slow.acquire()
+            return self._slow.submit(self._finish, worker)
+        if reply := _receive(worker):
+            self._idle.append(worker)
+        else:
+            worker.connection.close()
+        return reply
+
+    def _finish(self, worker: _Worker) -> Any:
+        try:
+            with worker.connection:  # a process cannot get its priority back
+                return _receive(worker)
+        finally:
+            self._room_for_slow.release()
 
     def _take(self) -> _Worker:
         with self._lock:
@@ -138,8 +153,8 @@ def _send_and_watch(worker: _Worker, call: Any) -> bool:
     readable.register(worker.connection, select.POLLIN)
     with contextlib.suppress(OSError, psutil.Error):
         worker.connection.sendall(json.dumps(call).encode() + b"\n")
-        for _ in range(_WAIT_SECONDS * 20):
-            if readable.poll(50):
+        for _ in range(int(_WAIT_SECONDS / _WATCH_SECONDS)):
+            if readable.poll(1000 * _WATCH_SECONDS):
                 return True
             used = sum(psutil.Process(worker.pid).cpu_times()[:2])
             began = used if began is None else began
@@ -160,6 +175,7 @@ def _receive(worker: _Worker) -> Any:
 def _parent_main(module_name: str, seconds: float) -> None:
     module = importlib.import_module(module_name)
     module.warm_up()
+    gc.freeze()  # one collection of all that it imported would make a quick call seem slow
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     control = socket.socket(fileno=0)
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
