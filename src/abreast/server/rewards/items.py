@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from abreast.data.cells import as_text, choice_letter, read_choices, read_label
+from abreast.data.cells import as_list, read_label
+from abreast.data.choices import read_choices
 from abreast.data.columns import is_blank
 from abreast.errors import RequestError, UsageError
 from abreast.graders.answers import has_reasoning_tags
@@ -48,8 +49,7 @@ def _lettered(cell: Any, label: Any) -> tuple[tuple[str, ...], Any]:
     """The choices, and the label as a letter. TRL passes both on as its data set has them."""
     try:
         choices = read_choices(cell)
-        labels = [] if label is None else label if isinstance(label, list) else [label]
-        return tuple(map(as_text, choices)), [choice_letter(one, choices) for one in labels] or None
+        return choices.texts, list(map(choices.letter, as_list(label))) or None
     except UsageError as error:  # whose remedy is a flag of `eval`
         raise RequestError(re.sub(r"\. [^.]*--column choices=$", "", str(error))) from None
 

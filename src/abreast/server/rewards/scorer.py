@@ -2,18 +2,15 @@
 
 import asyncio
 import logging
-import math
 import time
 from collections.abc import Awaitable, Callable, Iterator
 
-import msgspec
-from msgspec.structs import replace
 from prometheus_client import Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from abreast import blocking
-from abreast.errors import AbreastError, ReplicaError, RequestError
+from abreast.errors import ReplicaError, RequestError
 from abreast.graders import Grader, Judge, Score
 from abreast.graders.judging import BaseJudge
 from abreast.row import Response, Row
@@ -89,7 +86,7 @@ class Scorer(Collector):
 
     async def _grade(self, read: Read, position: int, failures: list[ReplicaError]) -> Score:
         try:
-            return _sendable(await self.grader.grade(*await read(position)))
+            return await self.grader.grade(*await read(position))
         except RequestError as error:
             return Score(None, reason=str(error))
         except Exception as error:  # a grader's fault is no verdict on the answer
@@ -118,12 +115,3 @@ class Scorer(Collector):
             reason=score.reason,
             details=score.details,
         )
-
-
-def _sendable(score: Score) -> Score:
-    """A user's Grader may put anything in a Score, and JSON would send NaN as null."""
-    if score.value is not None and not math.isfinite(score.value):
-        raise AbreastError(f"it gave a score of {score.value}")
-    value = None if score.value is None else float(score.value)
-    details = msgspec.to_builtins(score.details, str_keys=True, enc_hook=str)
-    return replace(score, value=value, details=details)
