@@ -165,3 +165,15 @@ def test_json_reads_the_same_wherever_a_block_ends(records, block):
         patch.setattr(json_file, "_BLOCK", block)
         found = list(json_file.read_json(io.StringIO(lines), "a"))
     assert found == [(f"a, line {2 * n + 2}", record) for n, record in enumerate(records)]
+
+
+def test_a_row_of_words_that_name_columns_is_not_the_header(tmp_path):
+    (tmp_path / "a.csv").write_text("Query\nquestion,topic,answer\nq,x,y\ntext,input,output\n")
+    assert [row.prompt for row in read(tmp_path / "a.csv")] == ["q", "text"]
+    (tmp_path / "a.csv").write_text("question,x,y\nq,1,2\nr,input,output\n")
+    assert [row.prompt for row in read(tmp_path / "a.csv")] == ["q", "r"]
+
+
+def test_the_object_around_the_rows_may_hold_other_lists(tmp_path):
+    (tmp_path / "a.json").write_text('{"keywords": ["k"], "examples": [{"input": "q"}]}')
+    assert [row.prompt for row in read(tmp_path / "a.json")] == ["q"]

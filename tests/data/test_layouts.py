@@ -141,12 +141,39 @@ def test_a_dataset_and_pillow_images_keep_their_orientation():
         {"choices": [7, 1], "answer": "1"},
         {"options": "['7', '1']", "answer": "B"},
         {"choices": {"text": ["7", "1"], "label": ["A", "B"]}, "answerKey": "B"},
+        {"choices": {"text": ["7", "1"], "label": ["1", "2"]}, "answerKey": "2"},
+        {"choices": [{"label": "A", "text": "7"}, {"label": "B", "text": "1"}], "answer": "B"},
+        {"options": {"B": "1", "A": "7", "C": None}, "answer": "B"},
+        {"options": ["A)7", "B)1"], "answer": ["B"]},
+        {"options": ["(A) 7", "(B) 1"], "answer": "(B) 1"},
         {"option_a": "7", "option_b": "1", "option_c": "", "answer": "B"},
     ],
 )
 def test_choices(fields):
     row = one({"question": "q"} | fields)
     assert (row.prompt, row.label) == ("q\nA. 7\nB. 1", "B")
+
+
+@pytest.mark.parametrize(
+    ("choices", "answer", "label"),
+    [
+        ({"text": ["2", "1"], "label": ["1", "2"]}, "1", "A"),
+        ({"A": "x", "B": None, "C": "y", "D": "z"}, "C", "C"),
+        (["1", "2", "3"], 2, "C"),
+        ([10, 20, 30], 20, "B"),
+        (["x", "y", "z"], ["A", "z"], ("A", "C")),
+    ],
+)
+def test_the_choice_that_a_label_means(choices, answer, label):
+    assert one({"prompt": "q", "choices": choices, "answer": answer}).label == label
+
+
+@pytest.mark.parametrize(
+    ("choices", "message"), [(["1", "2"], "not an index"), ([2, 4, 6], "more than one choice")]
+)
+def test_a_number_is_never_guessed_to_be_an_index_or_a_choice(choices, message):
+    with pytest.raises(UsageError, match=message):
+        one({"prompt": "q", "choices": choices, "answer": 2})
 
 
 def test_choices_are_shown_once_and_operands_are_not_choices():
@@ -178,3 +205,39 @@ def test_a_template_fills_columns_and_leaves_latex_alone():
 def test_bad_settings(settings, message):
     with pytest.raises(UsageError, match=message):
         one({"prompt": "q"}, **settings)
+
+
+def test_data_frames_read_like_their_file(tmp_path):
+    import pandas
+    import pyarrow.parquet
+
+    turns = [{"role": "user", "content": [{"type": "text", "text": "q"}]}]
+    rows = [
+        {"prompt": turns, "choices": ["x", "y"], "answer": 1, "images": [{"bytes": png()}]},
+        {"prompt": turns, "choices": ["x", "y"], "answer": None, "images": []},
+    ]
+    table, path = pyarrow.Table.from_pylist(rows), tmp_path / "a.parquet"
+    pyarrow.parquet.write_table(table, path)
+    frame = pandas.read_parquet(path)
+    series = [row for _, row in frame.convert_dtypes().iterrows()]
+    assert read(frame) == read(table) == read(map(dict, series)) == read(path)
+
+
+def test_several_right_answers(tmp_path):
+    (tmp_path / "a.csv").write_text("prompt,answers\nq,\"['a', 'b']\"")
+    assert read(tmp_path / "a.csv")[0].label == ("a", "b")
+    spans = {"text": ["a", "b"], "answer_start": [0, 4]}
+    assert one({"question": "q", "answers": spans}).label == ("a", "b")
+    assert one({"question": "q", "answer": "[1, 2]"}).label == "[1, 2]"
+
+
+def test_a_template_reaches_a_turn_that_is_only_an_image():
+    turns = [{"role": "user", "content": [{"type": "image", "image": png()}]}]
+    assert one({"messages": turns}, prompt_template="{prompt}Describe it.").prompt == "Describe it."
+    assert one({"messages": turns}).request.messages[0]["content"] == [{"type": "image"}]
+
+
+@pytest.mark.parametrize("rows", [[{"id": 1}, {}], [{}, {"id": 0}]])
+def test_an_id_may_not_repeat_a_position(rows):
+    with pytest.raises(UsageError, match=r"row 2.*an earlier row has this id"):
+        read([row | {"prompt": "q"} for row in rows])

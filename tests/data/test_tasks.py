@@ -2,7 +2,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from abreast import UsageError
+from abreast import Sampling, UsageError
 from abreast.data import builtin_tasks, resolve_task
 from tests.data.reading import png, read
 
@@ -115,3 +115,27 @@ def test_a_bad_task_file(tmp_path, content, message):
     (tmp_path / "mine.yaml").write_text(content)
     with pytest.raises(UsageError, match=f"mine.yaml.*{message}"):
         resolve_task(tmp_path / "mine.yaml", {})
+
+
+@pytest.mark.parametrize(
+    ("example", "asked", "reply"),
+    [
+        ("{prompt: 1:30, answer: no}", "1:30", "no"),
+        ("{prompt: 010, answer: 1.50}", "010", "1.50"),
+        ("{text: q, label: good}", "q", "good"),
+        ("{prompt: q, choices: [yes, no], answer: 1}", "q\nA. yes\nB. no", "B"),
+        ("{prompt: q, answers: [NYC, New York]}", "q", "NYC"),
+        ("{prompt: q, answer: 'So 4. #### 4'}", "q", "So 4. #### 4"),
+    ],
+)
+def test_an_example_is_shown_as_a_row_should_be_answered(tmp_path, example, asked, reply):
+    (tmp_path / "a.csv").write_text("prompt\nlast")
+    (tmp_path / "mine.yaml").write_text(f"source: a.csv\nexamples: [{example}]")
+    (row,) = read(tmp_path / "mine.yaml")
+    assert [turn["content"] for turn in row.request.messages] == [asked, reply, "last"]
+
+
+def test_settings_may_be_python_objects(tmp_path):
+    (tmp_path / "a.csv").write_text("prompt,answer\nq,a")
+    (row,) = read(["last"], examples=tmp_path / "a.csv", sampling=Sampling(stop=("x",)), seed=4)
+    assert (len(row.request.messages), row.request.sampling) == (3, Sampling(stop=("x",), seed=4))

@@ -3,11 +3,27 @@
 from collections.abc import Mapping
 from typing import Any
 
+from abreast.data.columns import cell_at, is_blank
 from abreast.data.task import SAMPLING_NAMES
 from abreast.errors import UsageError
 
-_NO_EFFECT = ("messages", "prompt", "model", "stream", "user", "metadata", "store")
-_NEUTRAL = {"n": 1, "logprobs": False, "response_format": {"type": "text"}, "tool_choice": "auto"}
+_NO_EFFECT = (
+    "messages",
+    "prompt",
+    "model",
+    "stream",
+    "stream_options",
+    "user",
+    "metadata",
+    "store",
+)
+_NEUTRAL = {
+    "n": 1,
+    "logprobs": False,
+    "response_format": {"type": "text"},
+    "tool_choice": "auto",
+    "top_k": -1,
+}
 
 
 def read_body(body: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -24,7 +40,8 @@ def read_body(body: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         elif key == "chat_template_kwargs" and isinstance(value, Mapping):
             template |= value
         elif key == "response_format" and isinstance(value, Mapping):
-            sampling["json_schema"] = value.get("json_schema", {}).get("schema", {"type": "object"})
+            schema = cell_at(value, "json_schema.schema")
+            sampling["json_schema"] = {"type": "object"} if is_blank(schema) else schema
         else:
             remedy = "use --samples" if key == "n" else "remove it"
             raise UsageError(f"the request's field {key!r} is not supported in a run; {remedy}")

@@ -1,4 +1,4 @@
-"""The many ways in which a cell holds text, a label, choices or images."""
+"""The many ways in which a cell holds text, a list, a label or an image."""
 
 import ast
 import base64
@@ -15,7 +15,6 @@ from urllib.parse import unquote
 
 from abreast.data.columns import is_blank
 from abreast.errors import UsageError
-from abreast.row import LETTERS
 
 # How the base64 of PNG, JPEG, GIF and WebP begins. Some tables hold images this way.
 _BARE_BASE64 = ("iVBORw0KGgo", "/9j/", "R0lGOD", "UklGR")
@@ -69,37 +68,6 @@ def read_label(cell: Any) -> str | tuple[str, ...] | None:
     text = as_text(cell[0] if isinstance(cell, list | tuple) and cell else cell).strip()
     worked = re.search(r"(?:^|\s)#### *([^\n]+)\Z", text)  # GSM8K's way to end a solution
     return worked[1] if worked else text or None
-
-
-def read_choices(cell: Any) -> list[Any]:
-    if isinstance(cell, Mapping):  # {"text": [...], "label": [...]} or {"A": ..., "B": ...}
-        cell = cell["text"] if "text" in cell else [v for v in cell.values() if v is not None]
-    choices = as_list(cell)
-    if len(choices) == 1 or len(choices) > len(LETTERS):
-        raise UsageError(
-            f"the choices must be a list of 2 to {len(LETTERS)}, not {as_text(cell)[:60]!r}. "
-            "To ignore them, give --column choices="
-        )
-    return choices
-
-
-def choice_letter(cell: Any, choices: list[Any]) -> str:
-    """The letter that a label means: it is a letter, a choice, or an index from 0."""
-    letters, texts = LETTERS[: len(choices)], [as_text(choice).strip() for choice in choices]
-    text = as_text(cell).strip()
-    if len(text) == 1 and text in letters:
-        return text
-    is_index = isinstance(cell, int | float) and cell not in choices and text.isdigit()
-    if is_index and int(text) < len(choices):
-        return letters[int(text)]
-    if texts.count(text) == 1:
-        return letters[texts.index(text)]
-    if len(bare := text.strip("().").upper()) == 1 and bare in letters:
-        return bare
-    raise UsageError(
-        f"the answer {text[:60]!r} is not one of the letters A to {letters[-1]}, nor the text of "
-        "one choice. Write it as a letter, or ignore the choices with --column choices="
-    )
 
 
 def read_image(cell: Any, folder: Path) -> bytes:

@@ -19,6 +19,7 @@ _USUAL = {
     ),
     "answer": (
         "answer",
+        "answers.text",
         "label ground_truth reward_model.ground_truth target gold gold_answer reference answers "
         "final_answer expected expected_answer correct_answer answerkey answer_key",
         "solution",

@@ -6,7 +6,6 @@ from typing import Any
 
 from abreast.errors import UsageError
 from abreast.model import Message
-from abreast.row import LETTERS
 
 MARKER = "<image>"
 
@@ -27,18 +26,6 @@ def fill(template: str, value_of: Callable[[str], str]) -> str:
     """One pass, so braces in the data are never taken for fields."""
     return _FIELD.sub(
         lambda match: value_of(match[match.lastgroup]) if match.lastgroup else match[0], template
-    )
-
-
-def lettered(choices: tuple[str, ...]) -> str:
-    return "\n".join(f"{letter}. {text}" for letter, text in zip(LETTERS, choices, strict=False))
-
-
-def shows_choices(text: str, choices: tuple[str, ...]) -> bool:
-    """Whether a question already lists each choice after its letter."""
-    return all(
-        any(f"{letter}{mark} {choice}" in text for mark in (".", ")", ":", ""))
-        for letter, choice in zip(LETTERS, choices, strict=False)
     )
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from abreast.data import cells, prompts
+from abreast.data.choices import Choices, read_choices
 from abreast.data.columns import (
     ABSENT,
     cell_at,
@@ -18,7 +19,8 @@ from abreast.errors import UsageError
 from abreast.model import Message
 from abreast.row import LETTERS, Response, turn_text
 
-_CONVERSATIONS = ("messages", "conversations", "conversation")
+# Text in these columns may be a list that a table has written out. In others it is only text.
+_LISTS = ("messages", "conversations", "conversation", "answers", "responses", "completions")
 _LABELS = ("label", "ground_truth", "gold", "target", "reference")
 _SERIES = {  # a role that is spread over columns: how their names begin, and how they count
     "choices": (("", "option_", "choice_", "option", "choice"), LETTERS.lower()),
@@ -36,9 +38,10 @@ class Record:
             raise UsageError(f"a row must be an object with named fields, not {record!r:.60}")
         self._cells = {str(key): cell for key, cell in record.items()}
         self._task, self._folder, self._named = task, folder, task.columns
+        self._template = task.prompt_template or "{prompt}"
         self.used: dict[str, list[str]] = {}
         self._choices = self._read_choices()
-        self.choices = tuple(map(cells.as_text, self._choices))
+        self.choices = self._choices.texts
         self.last_reply: str | None = None  # the assistant's turn that ended the conversation
 
     def cell(self, role: str) -> Any:
@@ -47,6 +50,8 @@ class Record:
             return None
         self.used[role] = [name]
         cell = cell_at(self._cells, name)
+        if isinstance(cell, str) and cell.startswith("[") and fold_name(name) in _LISTS:
+            return cells.as_list(cell)
         return None if cell is ABSENT else cell
 
     def lacks(self, name: str) -> bool:
@@ -68,7 +73,20 @@ class Record:
             return cells.read_label(self.last_reply)
         if not self.choices:
             return cells.read_label(cell)
-        return cells.choice_letter(cell, self._choices)
+        labels = cell if isinstance(cell, list | tuple) else [cell]
+        return cells.read_label([self._choices.letter(label) for label in labels])
+
+    def example_reply(self) -> str:
+        """What a few-shot example is answered with. A worked answer is given whole."""
+        response, answer = self.cell("response"), self.cell("answer")
+        if self.used.get("response") == self.used.get("prompt"):  # both may be named `text`
+            response = None
+        if self.choices or isinstance(answer, list | tuple):
+            answer = self.label()
+        for reply in (response, self.last_reply, answer):
+            if not is_blank(reply):
+                return _reply_text(_replies(reply)[0])
+        raise UsageError("an example needs a response or an answer")
 
     def responses(self) -> tuple[Response | None, ...]:
         self._tell_label_from_answer()
@@ -85,11 +103,12 @@ class Record:
         finish = self._cells.get("finish_reason") or cell_at(
             self._cells, "response.body.choices.0.finish_reason"
         )
+        has_failed = finish == "error" or self._is_failed_call()
         return tuple(
             None
-            if text is None or finish == "error"
-            else Response(cells.as_text(text), cut=finish == "length")
-            for text in (cell if isinstance(cell, list) and cell else [cell])
+            if has_failed or (is_blank(reply) and not isinstance(reply, str))
+            else Response(_reply_text(reply), cut=finish == "length")
+            for reply in _replies(cell)
         )
 
     def conversation(self, needs_prompt: bool = True) -> tuple[list[Message], list[bytes]]:
@@ -124,6 +143,10 @@ class Record:
         in_body = self.used.get("prompt", [""])[0].startswith("body.")
         return cell_at(self._cells, "body") if in_body else None
 
+    def _is_failed_call(self) -> bool:
+        """A batch's output file has an error where the reply would be."""
+        return cell_at(self._cells, "response.status_code") not in (ABSENT, 200)
+
     def _edits(self) -> tuple[Response | None, ...]:
         sources = cells.as_list(self.cell("edited")) or [None]
         if "edited" not in self.used:
@@ -154,17 +177,17 @@ class Record:
             self.used[role] = names
         return [self._cells[name] for name in names]
 
-    def _read_choices(self) -> list[Any]:
+    def _read_choices(self) -> Choices:
         found = self._spread("choices")
         if len(found) == 1 and not self._is_series("choices"):
-            return cells.read_choices(found[0])
+            return read_choices(found[0])
         while found and is_blank(found[-1]):
             found.pop()
         # Columns a and b beside a number are operands. Choices come with a label that picks one.
         if len(found) < 2 or (self.used["choices"][0] == "a" and not self._picks_a_letter()):
             self.used.pop("choices", None)
-            return []
-        return found
+            found = []
+        return Choices(found)
 
     def _is_series(self, role: str) -> bool:
         return role in self.used and not find_column(self._cells, role, self._named)
@@ -174,7 +197,7 @@ class Record:
         return len(label) <= 1 and label in LETTERS
 
     def _turns(self, needs_prompt: bool) -> list[Message]:
-        fields = prompts.template_fields(self._task.prompt_template or "{prompt}")
+        fields = prompts.template_fields(self._template)
         if "prompt" not in fields and "prompt" not in self._named:
             return [{"role": "user", "content": ""}]  # the template builds it from other columns
         cell = self.cell("prompt")
@@ -182,8 +205,6 @@ class Record:
         if not needs_prompt and name == find_column(self._cells, "response", self._named):
             self.used.pop("prompt", None)  # a column named `text` is the response here
             cell = None
-        if isinstance(cell, str) and fold_name(name) in _CONVERSATIONS:
-            cell = cells.as_list(cell)
         if isinstance(cell, list | tuple) and cell:
             return prompts.read_turns(list(cell))
         if isinstance(cell, Mapping):
@@ -195,16 +216,21 @@ class Record:
             last = next((part for part in reversed(content) if part["type"] == "text"), None)
             if last is not None:
                 last["text"] = self._question(last["text"])
+            elif text := self._filled(""):
+                content.append({"type": "text", "text": text})
             return content
-        template = self._task.prompt_template or "{prompt}"
-        fields = prompts.template_fields(template)
+        fields = prompts.template_fields(self._template)
         if "prompt" in fields and not content and not self._has_images():
             return ""
+        return self._filled(content)
+
+    def _filled(self, question: str) -> str:
+        fields = prompts.template_fields(self._template)
         places_choices = {"choices", *self.used.get("choices", ())} & set(fields)
         missing = ""
-        if self.choices and not places_choices and not prompts.shows_choices(content, self.choices):
-            missing = "\n" + prompts.lettered(self.choices)
-        text = prompts.fill(template, lambda name: self._field(name, content + missing))
+        if not places_choices and not self._choices.are_listed_in(question):
+            missing = "\n" + self._choices.lettered()
+        text = prompts.fill(self._template, lambda name: self._field(name, question + missing))
         return text if "prompt" in fields else text + missing
 
     def _has_images(self) -> bool:
@@ -214,7 +240,7 @@ class Record:
         if name == "prompt":
             return prompt
         if name == "choices" and self.choices:
-            return prompts.lettered(self.choices)
+            return self._choices.lettered()
         if self.lacks(name):
             raise UsageError(f"the prompt template has {{{name}}}, but {self.listed()}")
         return cells.as_text(cell_at(self._cells, name))
@@ -227,6 +253,21 @@ class Record:
             f"no prompt column{f' {name!r}' if name else ''}; {self.listed()}. "
             "Name one with --column prompt=NAME"
         )
+
+
+def _replies(cell: Any) -> list[Any]:
+    """A list holds several replies, unless it is the turns of one."""
+    is_several = isinstance(cell, list | tuple) and not _are_turns(list(cell))
+    return list(cell) if is_several else [cell]
+
+
+def _reply_text(reply: Any) -> str:
+    match reply:
+        case {"role": _} as turn:
+            return turn_text(prompts.read_turns([turn])[0])
+        case [*_, {"role": _} as turn]:
+            return _reply_text(turn)
+    return cells.as_text(reply)
 
 
 def _are_turns(items: list[Any]) -> bool:

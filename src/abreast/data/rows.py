@@ -68,7 +68,9 @@ class Rows:
                 row_id = record.row_id(position)
                 place += f" (id {row_id!r:.40})" if "id" in record.used else ""
                 previous, row = row, self._row(record, row_id)
-                if "id" in record.used and not self._continues(previous, row):
+                if "id" in record.used and not seen:
+                    seen.update(map(str, range(position)))  # the ids of the rows that had none
+                if (seen or "id" in record.used) and not self._continues(previous, row):
                     _check_new(str(row_id), seen)
                 unfound = {name for name in unfound if record.lacks(name)}
                 self.columns |= record.used
@@ -150,13 +152,10 @@ class Rows:
             try:
                 record = Record(cells, self.task, source.folder)
                 turns, images = record.conversation()
-                replies = (record.cell("response"), record.last_reply, record.cell("answer"))
-                reply = next((reply for reply in replies if not is_blank(reply)), None)
-                if reply is None:
-                    raise UsageError("an example needs a response or an answer")
+                reply = record.example_reply()
             except UsageError as error:
                 raise UsageError(f"{place}: {error}") from None
-            all_turns += [*turns, {"role": "assistant", "content": as_text(reply)}]
+            all_turns += [*turns, {"role": "assistant", "content": reply}]
             all_images += images
         return all_turns, all_images
 

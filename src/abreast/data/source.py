@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from abreast.data.json_file import read_json
+from abreast.data.objects import BATCH, read_objects, rereadable
 from abreast.data.table_file import read_table
 from abreast.data.task import Task
 from abreast.data.text import find_encoding, open_text
@@ -18,7 +19,6 @@ Records = Iterator[tuple[str, Any]]  # each with its place, for messages
 _JSON = (".jsonl", ".ndjson", ".json")
 _TABLES = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
 _PARQUET = (".parquet", ".pq")
-_BATCH = 64  # rows decoded at once; few, because they may hold images
 
 
 class Source:
@@ -32,7 +32,7 @@ class Source:
         self.notes: list[str] = []
         self._is_column = is_column
         self._path = path = Path(self.name).expanduser()
-        self._objects = None if objects is None else _rereadable(objects)
+        self._objects = None if objects is None else rereadable(objects)
         if objects is not None:
             return
         if path.is_file():
@@ -64,7 +64,7 @@ class Source:
 
     def __iter__(self) -> Records:
         if self._objects is not None:
-            yield from self._numbered(_plain_records(self._objects))
+            yield from self._numbered(read_objects(self._objects))
         elif self._suffix in _PARQUET:
             yield from self._numbered(_read_parquet(self._path))
         else:
@@ -83,6 +83,7 @@ class Source:
         only = start[0][1] if len(start) == 1 else None
         if isinstance(only, dict) and not any(map(self._is_column, only)):
             lists = [value for value in only.values() if isinstance(value, list)]
+            lists = [rows for rows in lists if rows and isinstance(rows[0], dict)] or lists
             if len(lists) == 1:
                 return self._numbered(lists[0])
         return chain(start, records)
@@ -105,7 +106,7 @@ def _read_parquet(path: Path) -> Iterator[Any]:
 
     try:
         with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-            for batch in file.iter_batches(_BATCH, use_threads=False):
+            for batch in file.iter_batches(BATCH, use_threads=False):
                 yield from batch.to_pylist()
     except (OSError, pyarrow.ArrowException) as error:
         raise UsageError(f"cannot read {path} as Parquet: {error}") from None
@@ -131,27 +132,3 @@ def _load_dataset(name: str, task: Task) -> Any:
     if split not in loaded:
         raise UsageError(f"{name} has the splits {', '.join(loaded)}; choose one with --split")
     return loaded[split]
-
-
-def _rereadable(objects: Any) -> Any:
-    if isinstance(objects, Mapping) or not isinstance(objects, Iterable):
-        raise UsageError(
-            f"data must be a name, a path, a list of rows or one split of a data set, "
-            f"not {type(objects).__name__}"
-        )
-    if hasattr(objects, "iterrows"):  # iterating a data frame gives its column names
-        return objects.to_dict("records")  # type: ignore[attr-defined]
-    return list(objects) if isinstance(objects, Iterator) else objects
-
-
-def _plain_records(objects: Any) -> Iterator[Any]:
-    """A `datasets.Dataset` is read as Arrow, so that its images stay the files that they were."""
-    if not hasattr(objects, "cache_files") or objects.format["type"] == "custom":
-        yield from objects
-        return
-    classes = {key: kind.names for key, kind in objects.features.items() if hasattr(kind, "names")}
-    for batch in objects.with_format("arrow").iter(_BATCH):
-        for record in batch.to_pylist():
-            for key, names in classes.items():
-                record[key] = names[record[key]] if record[key] not in (None, -1) else None
-            yield record

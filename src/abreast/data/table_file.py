@@ -80,9 +80,13 @@ def _find_header(
     best, found = (-1, 0), (usual, 0)
     for separator in dict.fromkeys(usual + _SEPARATORS):
         rows = _rows(file, name, separator, quoted=True, strict=False)
+        named_width = 0
         for line, cells in islice(rows, _HEADER_WITHIN):
+            width = max(number for number, cell in enumerate(cells, 1) if cell)
+            if width <= named_width:
+                continue  # a title is narrower than its table, so this is data, whatever it says
             known = len({fold_name(cell) for cell in cells if len(cell) < 200 and is_column(cell)})
-            # Among rows with known names the first wins: a later one may be data.
+            named_width = width if known else named_width
             rank = (known, 0 if known else sum(map(bool, cells)))
             if rank > best:
                 best, found = rank, (separator, line)

@@ -65,7 +65,7 @@ def resolve_task(data: Data, settings: Mapping[str, Any]) -> Task:
     """The task that DATA names, with `settings` (task keys and sampling settings) laid over it."""
     named = isinstance(data, str | os.PathLike)
     task = _named(os.fspath(data)) if named else Task(name="rows")  # type: ignore[arg-type]
-    given = {key: value for key, value in settings.items() if value is not None}
+    given = {key: _as_in_a_file(value) for key, value in settings.items() if value is not None}
     _check_names(given, [*Task.__struct_fields__, *SAMPLING_NAMES], "setting")
     sampling = {key: given.pop(key) for key in SAMPLING_NAMES if key in given}
     fields = msgspec.structs.asdict(task)
@@ -73,6 +73,12 @@ def resolve_task(data: Data, settings: Mapping[str, Any]) -> Task:
         merges = isinstance(value, dict) and isinstance(fields[key], dict)
         fields[key] = fields[key] | value if merges else value
     return _convert(fields | {"sampling": fields["sampling"] | sampling})
+
+
+def _as_in_a_file(setting: Any) -> Any:
+    if isinstance(setting, Sampling):
+        return {name: getattr(setting, name) for name in SAMPLING_NAMES}
+    return os.fspath(setting) if isinstance(setting, os.PathLike) else setting
 
 
 def _named(name: str) -> Task:
@@ -91,7 +97,7 @@ def _task_file(name: str) -> Path | None:
 
 
 def _load(path: Path) -> Task:
-    fields = read_yaml(path, "the task file")
+    fields = read_yaml(path, "the task file", as_written="examples")
     if not isinstance(fields, dict):
         raise UsageError(f"{path}: a task file holds keys and values, at least `source`")
     try:

@@ -5,6 +5,7 @@ import gzip
 import io
 import re
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -93,12 +94,18 @@ def _unknown_encoding(path: Path) -> str:
     )
 
 
-def read_yaml(path: Path, kind: str) -> Any:
+def read_yaml(path: Path, kind: str, as_written: str | None = None) -> Any:
+    """Under the key `as_written`, values such as `no`, `010` and `1:30` stay text."""
     import yaml
 
     try:
         with open_text(path, find_encoding(path)) as file:
-            return yaml.safe_load(file)
+            loader = yaml.SafeLoader(file)
+            root = loader.get_single_node()
+        for key, node in root.value if isinstance(root, yaml.MappingNode) else ():
+            if key.value == as_written:
+                _keep_text(node)
+        return root and loader.construct_document(root)
     except OSError as error:
         raise UsageError(f"cannot read {kind} {path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
@@ -106,3 +113,12 @@ def read_yaml(path: Path, kind: str) -> Any:
         raise UsageError(f"{path}, line {line}: not valid YAML: {error.problem}") from None
     except yaml.YAMLError as error:
         raise UsageError(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
+
+
+def _keep_text(node: Any) -> None:
+    """Plain whole numbers stay numbers, since one may be the index of a choice."""
+    if node.id != "scalar":
+        for child in chain(*node.value) if node.id == "mapping" else node.value:
+            _keep_text(child)
+    elif not (node.tag.endswith((":null", ":merge")) or re.fullmatch(r"0|[1-9]\d*", node.value)):
+        node.tag = "tag:yaml.org,2002:str"

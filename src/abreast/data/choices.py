@@ -1,0 +1,106 @@
+"""A row's options: the shapes in which data holds them, their letters, and the right one."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from abreast.data.cells import as_list, as_text
+from abreast.data.columns import is_blank
+from abreast.errors import UsageError
+from abreast.row import LETTERS
+
+
+class Choices:
+    """`names` are what the data calls its options where that is not letters, such as 1 to 4."""
+
+    def __init__(self, cells: list[Any], names: tuple[str, ...] = ()) -> None:
+        self._cells, self._names = cells, names
+        self._letters = LETTERS[: len(cells)]
+        self.texts = _without_letters(tuple(map(as_text, cells)))
+
+    def letter(self, label: Any) -> str:
+        """The letter that a label means: it is a letter, a name, an index from 0, or a choice."""
+        text = as_text(label).strip()
+        if text in self._names:
+            return self._letters[self._names.index(text)]
+        if len(text) == 1 and text in self._letters:
+            return text
+        if isinstance(label, int | float) and text.isdigit():
+            return self._numbered(int(text))
+        spelled = [
+            letter
+            for letter, cell, bare in zip(self._letters, self._cells, self.texts, strict=True)
+            if text in (as_text(cell).strip(), bare.strip())
+        ]
+        if len(spelled) == 1:
+            return spelled[0]
+        if len(bare := text.strip("().").upper()) == 1 and bare in self._letters:
+            return bare
+        raise _bad_label(
+            text, f"is not one of the letters A to {self._letters[-1]}, nor the text of one choice"
+        )
+
+    def _numbered(self, number: int) -> str:
+        """A number never stands for a choice that is text, or rows of one file would differ."""
+        places = {place for place, cell in enumerate(self._cells) if number in (place, cell)}
+        if not places:
+            raise _bad_label(str(number), f"is not an index from 0 to {len(self._cells) - 1}")
+        if len(places) > 1:
+            raise _bad_label(str(number), "could mean more than one choice, as an index or a value")
+        return self._letters[places.pop()]
+
+    def lettered(self) -> str:
+        return "\n".join(f"{x}. {text}" for x, text in zip(self._letters, self.texts, strict=True))
+
+    def are_listed_in(self, question: str) -> bool:
+        return all(
+            any(f"{letter}{mark}{text}" in question for mark in (". ", ") ", ": ", " ", ".", ")"))
+            for letter, text in zip(self._letters, self.texts, strict=True)
+        )
+
+
+def read_choices(cell: Any) -> Choices:
+    """From a list, or from options with names."""
+    items = as_list(cell)
+    named = _named(items)
+    if named and all(len(name) == 1 and name.upper() in LETTERS for name in named):
+        lettered = {name.upper(): item for name, item in named.items()}
+        items, named = [lettered.get(x) for x in LETTERS if x <= max(lettered)], {}
+    elif named:
+        items = list(named.values())
+    if len(items) == 1 or len(items) > len(LETTERS):
+        raise UsageError(
+            f"the choices must be a list of 2 to {len(LETTERS)}, not {as_text(cell)[:60]!r}. "
+            "To ignore them, give --column choices="
+        )
+    return Choices(items, tuple(named))
+
+
+def _named(items: list[Any]) -> dict[str, Any]:
+    pairs: Any = ()
+    match items:
+        case [{"text": [*texts], "label": [*names]}] if len(names) == len(texts):
+            pairs = zip(names, texts, strict=True)
+        case [{"text": [*texts]}]:
+            pairs = zip(LETTERS, texts, strict=False)
+        case [{**options}]:
+            pairs = options.items()
+        case _ if all(isinstance(x, Mapping) and {"label", "text"} <= x.keys() for x in items):
+            pairs = ((item["label"], item["text"]) for item in items)
+    return {as_text(name): text for name, text in pairs if not is_blank(text)}
+
+
+def _without_letters(texts: tuple[str, ...]) -> tuple[str, ...]:
+    """Some data letters its options itself, and "A. A) oak" should not be asked."""
+    marks = [
+        re.match(rf"\(?{letter}[.):] *(?=\S)", text)
+        for letter, text in zip(LETTERS, texts, strict=False)
+    ]
+    return tuple(mark.string[mark.end() :] for mark in marks if mark) if all(marks) else texts
+
+
+def _bad_label(text: str, fault: str) -> UsageError:
+    return UsageError(
+        f"the answer {text[:60]!r} {fault}. "
+        "Write it as a letter, or ignore the choices with --column choices="
+    )
