@@ -35,6 +35,19 @@ def row(label, **fields):
         ("<think>The answer is A</think>B", "B"),
         ("The elm.", "B"),
         ("The answer is None.", "D"),
+        ('The answer is "B".', "B"),
+        ("The answer is therefore 'B'", "B"),
+        ("The answer is `B`", "B"),
+        ("The answer is ( B )", "B"),
+        ("答案是\uff1aB选项", "B"),
+        ('```json\n{"why": "The answer is A? No.", "answer": "B"}\n```', "B"),
+        ("The answer is 'A' or 'B'.", None),
+        ("答案是A或B", None),
+        ("The answer is B's neighbour.", None),
+        ("B超看不清", None),
+        ("Therefore, A = 5", None),
+        ("Décidément difficile.", None),
+        *(pytest.param(f"x\n{mark * 200_000}?", None, id=f"many {mark!r}") for mark in "* \n"),
         ("Difficult to tell.", None),
         ("A tall tree is hard to measure.", None),
         ("The answer is a matter of taste.", None),
@@ -53,6 +66,15 @@ async def test_choice(text, answer):
     assert (score.answer, score.value, score.unparsed) == (answer, answer == "B", answer is None)
 
 
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [("In turn:\nB. the elm is", None), ("B", "B"), ("The answer is B.\nA. the oak is", "B")],
+)
+async def test_the_line_at_which_a_reply_was_cut_is_no_choice(text, answer):
+    score = await load_grader("choice").grade(row("B", choices=TREES), Response(text, cut=True))
+    assert score.answer == answer
+
+
 async def test_choice_without_a_list_of_choices():
     grader = load_grader("choice")
     assert (await grader.grade(row("(i)"), Response("The answer is I."))).value == 1
@@ -68,6 +90,10 @@ async def test_choice_without_a_list_of_choices():
         ("Paris", "Not Paris", 0),
         ("café", "cafe\u0301", 1),
         ("007", "7", 0),
+        ("007", '{"answer": "007"}', 1),
+        ("1.50", '{"answer": 1.50}', 1),
+        ("*", ".", 0),
+        (r"So it is \boxed{even}.", "Even", 1),
         ("Answer: none", "Answer: none", 1),
         (("NYC", "New York"), r"\boxed{New  York}", 1),
         (None, "Paris", None),
@@ -113,8 +139,16 @@ async def test_a_function_is_loaded_by_name(spec, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("result", ["yes", float("nan"), {"points": 1}])
 async def test_a_result_that_is_no_score_is_an_error(result):
-    with pytest.raises(AbreastError, match="not a finite number"):
+    with pytest.raises(AbreastError, match=r"not a finite number|has no `score`"):
         await load_grader(lambda response: result).grade(row("x"), Response("x"))
+
+
+async def test_an_object_may_be_an_async_function():
+    class Rule:
+        async def __call__(self, response):
+            return 1
+
+    assert (await load_grader(Rule()).grade(row("x"), Response("x"))).value == 1
 
 
 async def test_a_function_that_hangs_is_given_up(monkeypatch):
@@ -131,6 +165,7 @@ async def test_a_function_that_hangs_is_given_up(monkeypatch):
         ("maths", "choose from math"),
         ("no_such.module:f", "No module named"),
         ("json:nothing", "nothing"),
+        (LabelKinds, "is a class"),
         (lambda guess: 1, "Name its parameters from: response"),
     ],
 )

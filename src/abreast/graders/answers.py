@@ -1,5 +1,6 @@
 """Finding a response's final answer among its reasoning."""
 
+import json
 import re
 
 from abreast.row import Response
@@ -12,7 +13,7 @@ _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _TAGGED = re.compile(r"<answer>((?:(?!<answer>).){0,2000}?)</answer>", re.DOTALL)
 _STATEMENT = re.compile(
     r"(?i:\banswer[*_ ]{0,4}(?:(?:is|would be|should be|must be)\b(?! not\b)[*_ ]{0,4}:?|[:：]))"  # noqa: RUF001
-    r"|^#### (?=[-$\\\d][^\n]{0,30}$)(?!\d\. )|^A: |答案[是为:：]",  # noqa: RUF001
+    r"|^#### (?=[-$\\\d][^\n]{0,30}$)(?!\d\. )|^A: |答案(?:[是为][:：]?|[:：])",  # noqa: RUF001
     re.MULTILINE,
 )
 
@@ -51,12 +52,25 @@ def statements(text: str) -> list[str]:
     """What follows each "the answer is" or the like, last first. Answer tags outrank them."""
     if tagged := _TAGGED.findall(text):
         return [tagged[-1].strip()]
+    if field := _json_answer(text):
+        return [field]
     found = []
     for match in reversed(list(_STATEMENT.finditer(text))):
         rest = text[match.end() : match.end() + 2000].lstrip("*_ \n")
         display = re.match(r"\$\$.*?\$\$|\\\[.*?\\\]", rest, re.DOTALL)
         found.append(display[0] if display else rest.partition("\n")[0])
     return [statement for statement in found if statement]
+
+
+def _json_answer(text: str) -> str | None:
+    """The `answer` of a reply that is a JSON object, as one held to a schema is."""
+    text = text.strip("`").removeprefix("json").strip()
+    try:
+        fields = json.loads(text, parse_int=str, parse_float=str) if text.startswith("{") else {}
+    except (ValueError, RecursionError):
+        return None
+    answer = fields.get("final_answer", fields.get("answer"))
+    return str(answer).strip() if isinstance(answer, str | bool) else None
 
 
 def undecorated(text: str) -> str:

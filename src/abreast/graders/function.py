@@ -4,7 +4,6 @@ import asyncio
 import importlib
 import importlib.util
 import inspect
-import math
 import os
 import sys
 import threading
@@ -13,8 +12,6 @@ from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from abreast.errors import AbreastError, UsageError
 from abreast.graders.answers import final_text
@@ -38,9 +35,9 @@ class FunctionGrader:
     fingerprint = None  # nobody can tell what else a function depends on
 
     def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:
-        self.name: str = name or getattr(function, "__name__", type(function).__name__)
+        self.name = name or _name(function)
         self._function = function
-        self._is_async = inspect.iscoroutinefunction(function)
+        self._is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
         self.slots = 64 if self._is_async else 8
         parameters = inspect.signature(function).parameters
         takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
@@ -111,15 +108,14 @@ def _as_score(result: Any) -> Score:
     if isinstance(result, Score):
         return result
     fields = dict(result) if isinstance(result, Mapping) else {"score": result}
-    value = fields.pop("score", "")
-    if value is not None and not (hasattr(value, "__float__") and math.isfinite(value)):
-        raise AbreastError(
-            f"it returned {result!r:.80}, not a finite number, None, or a dict with a `score`"
-        )
-    answer, reason = fields.pop("answer", None), fields.pop("reason", "")
-    return Score(
-        None if value is None else float(value),
-        None if answer is None else str(answer),
-        str(reason or ("the grader returned None" if value is None else "")),
-        details=msgspec.to_builtins(fields, str_keys=True, enc_hook=str),
-    )
+    if "score" not in fields:
+        raise AbreastError(f"it returned {result!r:.80}, which has no `score`")
+    value, answer = fields.pop("score"), fields.pop("answer", None)
+    reason = fields.pop("reason", "") or ("the grader returned None" if value is None else "")
+    return Score(value, answer, reason, details=fields)
+
+
+def _name(function: Callable[..., Any]) -> str:
+    """As `--grader` would name it, so that one called `math` is not taken for ours."""
+    named: Any = function if hasattr(function, "__name__") else type(function)
+    return f"{named.__module__}:{named.__name__}"

@@ -1,9 +1,13 @@
 """The Grader interface, shared by evaluation and rewards."""
 
+import math
 from typing import Any, Protocol, runtime_checkable
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
+from abreast.data.cells import as_json
+from abreast.errors import AbreastError
 from abreast.row import Response, Row
 
 
@@ -16,6 +20,20 @@ class Score(Struct, frozen=True, omit_defaults=True):
     unparsed: bool = False  # the response gave no answer
     canonical: str | None = None  # the same for equal answers, in a vote; by default `answer`
     details: dict[str, Any] = {}  # anything else worth keeping, such as a judge's part scores
+
+    def __post_init__(self) -> None:
+        """Users' graders give bools and NumPy's numbers, which must survive being journalled."""
+        if self.value is not None:
+            if not (hasattr(self.value, "__float__") and math.isfinite(self.value)):
+                raise AbreastError(f"the score {self.value!r:.80} is not a finite number or None")
+            force_setattr(self, "value", float(self.value))
+        for name in ("answer", "canonical"):
+            if (text := getattr(self, name)) is not None:
+                force_setattr(self, name, str(text))
+        force_setattr(self, "reason", str(self.reason or ""))
+        force_setattr(self, "unparsed", bool(self.unparsed))
+        if self.details:
+            force_setattr(self, "details", as_json(self.details))
 
 
 NO_ANSWER = Score(0.0, reason="no final answer was found", unparsed=True)

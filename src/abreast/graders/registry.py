@@ -25,7 +25,6 @@ BUILTIN: dict[str, Callable[[], Grader]] = {
     "exact": lambda: rules.RuleGrader("exact", rules.exact),
 }
 JUDGES: dict[str, Callable[..., BaseJudge]] = {"judge": Judge, "edit": EditJudge}
-NEED_LABELS = ("math", "math-strict", "choice", "exact")
 
 
 def load_grader(spec: GraderSpec) -> Grader:
@@ -43,6 +42,8 @@ def load_grader(spec: GraderSpec) -> Grader:
             )
         return BUILTIN[spec.lower()]()
     found = import_grader(spec) if isinstance(spec, str) else spec
+    if isinstance(found, type):
+        raise UsageError(f"the grader {found.__name__} is a class: give an instance of it")
     if isinstance(found, Grader):
         return found
     if not callable(found):

@@ -10,19 +10,23 @@ from abreast.row import LETTERS, Response, Row
 
 USUAL_LETTERS = LETTERS[:10]  # when the choices are part of the prompt's text
 
-_LEAD = r"[\s*_$:]*(?:\\\(|\\text\w*\{|(?i:option|choice|letter)\b|[\s*_$])*"
+# Possessive, because a model that is stuck may write thousands of these marks in a row.
+_LEAD = r"""(?:[\s*_$:`"'“‘]|\\\(|\\text\w*\{|(?i:option|choice|letter|therefore|thus)\b,?)*+"""  # noqa: RUF001
 # A capital counts unless it begins a word or a phrase, as in "A tall tree" or "I think".
 _LETTER = re.compile(
-    _LEAD + r"(?:[(\[](?P<enclosed>[A-Za-z])[)\]]|(?P<small>[a-z])(?=\)|\W*$)"
-    r"|(?![AI] (?!because|since|as\b|is\b|and\b|or\b)[a-z])(?P<capital>[A-Z])(?![\w'’-]))"  # noqa: RUF001
+    _LEAD + r"(?:[(\[] ?(?P<enclosed>[A-Za-z]) ?[)\]]|(?P<small>[a-z])(?=\)|\W*$)"
+    r"|(?![AI] (?!because|since|as\b|is\b|and\b|or\b)[a-z])"
+    r"(?P<capital>[A-Z])(?!(?!选?项)\w|-|['’]\w))"  # noqa: RUF001
 )
-_ANOTHER = re.compile(r"[*$ )]*(?:,|/|or|and)[ *$(]*([A-Z])(?![\w'])(?! (?!or\b|and\b)[a-z])")
+_ANOTHER = re.compile(
+    r"""[*$ )`"']*(?:,|/|or|and|、)[ *$(`"']*([A-Z])(?!'?\w)(?! (?!or\b|and\b)[a-z])"""
+)
 _PICK = re.compile(
     r"(?i:\b(?:correct|best|right) (?:option|choice|one)\W{0,3}(?:is)?|\bI (?:choose|pick|select))"
     r"|(?=(?:[Oo]ption |[Cc]hoice |\()?\b[A-Z]\W{0,3} is (?:the )?(?:correct|right|best|answer)\b)"
 )
-_LISTED = re.compile(r"^[\s*(-]*([A-Z])[.):]", re.MULTILINE)
-_REMARK = re.compile(r"\W*(\w+ )?[A-Z]\W{0,2} [a-z=]")  # "B is too small" picks nothing
+_LISTED = re.compile(r"^[ \t*(-]*([A-Z])[.):]", re.MULTILINE)
+_REMARK = re.compile(r"\W*(\w+,? )?[A-Z]\W{0,2} [a-z=]")  # "B is too small" picks nothing
 
 
 class RuleGrader:
@@ -31,30 +35,31 @@ class RuleGrader:
     fingerprint = None  # grading again costs nothing
     slots = 1
 
-    def __init__(self, name: str, rule: Callable[[Row, str], Score]) -> None:
+    def __init__(self, name: str, rule: Callable[[Row, Response], Score]) -> None:
         self.name, self._rule = name, rule
 
     async def grade(self, row: Row, response: Response) -> Score:
-        return self._rule(row, final_text(response)) if row.labels else NO_LABEL
+        return self._rule(row, response) if row.labels else NO_LABEL
 
     async def aclose(self) -> None:
         pass
 
 
-def exact(row: Row, text: str) -> Score:
-    labels = set(map(_plain, row.labels))
+def exact(row: Row, response: Response) -> Score:
+    text = final_text(response)
+    labels = {_plain(last_box(label) or label) for label in row.labels}
     answer = text if _plain(text) in labels else last_box(text) or [*statements(text), text][0]
     if not answer:
         return NO_ANSWER
     return Score(float(_plain(answer) in labels), answer, canonical=_plain(answer))
 
 
-def choice(row: Row, text: str) -> Score:
+def choice(row: Row, response: Response) -> Score:
     letters = LETTERS[: len(row.choices)] or USUAL_LETTERS
     labels = [label.strip("(). ").upper() for label in row.labels]
     if not all(len(label) == 1 and label in letters for label in labels):
         return Score(None, reason=f"the label is not a letter from A to {letters[-1]}")
-    for candidate in _candidates(text):
+    for candidate in _candidates(response):
         named = _named_choices(candidate, row.choices, letters)
         if len(named) == 1:
             return Score(float(named[0] in labels), named[0])
@@ -63,8 +68,9 @@ def choice(row: Row, text: str) -> Score:
     return NO_ANSWER
 
 
-def _candidates(text: str) -> Iterator[str]:
+def _candidates(response: Response) -> Iterator[str]:
     """The places where a choice may be stated, the most deliberate first."""
+    text = final_text(response)
     if box := last_box(text):
         yield box
     yield from statements(text)
@@ -72,7 +78,8 @@ def _candidates(text: str) -> Iterator[str]:
         yield text[pick.end() : pick.end() + 200]
     lines = text.splitlines()
     lists_choices = len(set(_LISTED.findall(text))) > 1
-    for line in lines[-1:] + lines[:1]:
+    ending = [] if response.cut else lines[-1:]  # where work broke off, it chose nothing
+    for line in ending + lines[:1]:
         is_bare = len(line.strip("*()[]. ")) == 1
         is_remark = _REMARK.match(line) and not _LISTED.match(line)
         if is_bare or not (lists_choices or is_remark):
@@ -90,5 +97,5 @@ def _named_choices(text: str, choices: tuple[str, ...], letters: str) -> list[st
 
 
 def _plain(text: str) -> str:
-    text = undecorated(unicodedata.normalize("NFKC", text)).strip("\"'“”")
-    return " ".join(text.casefold().split()).removesuffix(".")
+    bare = undecorated(unicodedata.normalize("NFKC", text)).strip("\"'“”")
+    return " ".join(bare.casefold().split()).removesuffix(".") or text.strip()

@@ -12,7 +12,7 @@ from abreast.data import Rows, Task, resolve_task
 from abreast.data.task import Data, make_sampling
 from abreast.errors import UsageError
 from abreast.graders import Grader, GraderSpec, load_grader
-from abreast.graders.registry import NEED_LABELS, LabelKinds
+from abreast.graders.registry import BUILTIN, LabelKinds
 from abreast.runs.files import DataRecord, GraderRecord, StoredRow
 from abreast.runs.folder import digest, stored
 from abreast.runs.judges import grader_record
@@ -107,7 +107,7 @@ def row_key(row: StoredRow) -> int:
 def checked_grader(grader: Grader | None, labels: LabelKinds, source: str) -> Grader:
     """The named grader, or else the one that the labels call for."""
     inferred = labels.grader()
-    if inferred is None and (grader is None or grader.name in NEED_LABELS):
+    if inferred is None and (grader is None or grader.name in BUILTIN):
         raise UsageError(
             f"{source} has no answers to grade against. Name their column with "
             "--column answer=NAME, or use `abreast generate`"
