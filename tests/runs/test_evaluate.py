@@ -129,6 +129,41 @@ def test_a_graders_error_is_no_wrong_answer():
     assert (run.score, run.summary.unscored, run.summary.grader_errors) == (0.5, 1, 1)
 
 
+def test_whatever_a_users_grader_gives_is_kept_or_is_its_error():
+    import numpy as np
+
+    class Own:
+        name, fingerprint, slots = "own", "1", 1
+
+        async def grade(self, row, response):
+            if response.text == "bare":
+                return 1.0
+            value = {"bool": True, "numpy": np.float32(0.5), "nan": np.nan}[response.text]
+            return abreast.Score(value, 4, details={"n": np.int64(2)})
+
+        async def aclose(self):
+            pass
+
+    run = evaluate(FakeModel(), ["bool", "numpy", "nan", "bare"], grader=Own())
+    results = list(run.results())
+    assert [result.score for result in results] == [1, 0.5, None, None]
+    assert (results[0].answer, results[0].details, run.summary.grader_errors) == ("4", {"n": 2}, 2)
+
+
+def math(response):
+    return 0.5
+
+
+def test_a_function_is_not_taken_for_the_grader_of_its_name():
+    run = evaluate(FakeModel(), ["4"], grader=math)
+    assert run.score == abreast.grade(run).score == 0.5
+
+
+def test_a_models_name_is_not_a_model():
+    with pytest.raises(UsageError, match=r"abreast.Fleet\('org/model'\)"):
+        evaluate("org/model", echoes("a"))
+
+
 def test_grading_goes_on_beside_generation():
     graded, last_asked = threading.Event(), threading.Event()
 
@@ -164,6 +199,27 @@ def test_a_run_is_graded_again_without_its_model_or_data():
     again = abreast.grade(run.path, grader="math", by="kind")
     assert (again.score, again.summary.by["kind"]["half"].score) == (1, 1)
     assert abreast.grade(run.path).record.grader.name == "math"
+
+
+REPLY = {"role": "assistant", "content": "4"}
+
+
+@pytest.mark.parametrize(
+    ("cells", "scores"),
+    [
+        ({"response": float("nan")}, [None]),
+        ({"response": {"status_code": 400, "body": {"error": "over 4"}}}, [None]),
+        ({"response": {"status_code": 200, "body": {"choices": [{"message": REPLY}]}}}, [1]),
+        ({"response": ""}, [0]),
+        ({"completion": [{"role": "tool", "content": "5"}, REPLY]}, [1]),
+        ({"completions": [[REPLY], [REPLY]]}, [1, 1]),
+        ({"responses": '["4", "5", null]'}, [1, 0, None]),
+    ],
+)
+def test_only_a_reply_is_graded(cells, scores):
+    run = abreast.grade([cells | {"answer": "4"}], grader="exact")
+    assert [result.score for result in run.results()] == scores
+    assert run.summary.failed == scores.count(None)
 
 
 def test_responses_in_data_are_graded():

@@ -35,12 +35,12 @@ async def aevaluate(
     `grader` is inferred from the labels by default; False only generates. `settings` are a task
     file's keys (`samples`, `system`, `by`...) and the fields of `Sampling`.
     """
+    if isinstance(model, str | os.PathLike):
+        raise UsageError(f"the model must be a Fleet, such as abreast.Fleet({os.fspath(model)!r})")
     if pairwise := resolve_task(data, settings).pairwise:  # the model is the judge
         grader = grader or EditJudge(model)
     plan = await asyncio.to_thread(Plan, data, settings, grader=grader, limit=limit)
-    (run,) = await run_plans(
-        None if pairwise else model, [plan], Path(out) if out else None, progress
-    )
+    (run,) = await run_plans(None if pairwise else model, [plan], _folder(out), progress)
     return run
 
 
@@ -60,7 +60,7 @@ async def agrade(
 ) -> Run:
     """Score a run again in place, or make a run of data that already holds responses."""
     data = data.path if isinstance(data, Run) else data
-    if isinstance(data, str | os.PathLike) and (folder := Path(data)).is_dir():
+    if isinstance(data, str | os.PathLike) and (folder := Path(data).expanduser()).is_dir():
         if (folder / RECORD).exists():
             return await regrade(folder, grader, {"out": out, "limit": limit} | settings, progress)
         if inner := next(folder.glob(f"*/{RECORD}"), None):
@@ -70,10 +70,14 @@ async def agrade(
     plan = await asyncio.to_thread(
         Plan, data, settings, grader=grader, limit=limit, with_responses=True
     )
-    (run,) = await run_plans(None, [plan], Path(out) if out else None, progress)
+    (run,) = await run_plans(None, [plan], _folder(out), progress)
     return run
 
 
 def grade(data: Run | Data, **options: Any) -> Run:
     """The blocking form of `agrade`, with the same options."""
     return blocking.run(agrade(data, **options))
+
+
+def _folder(out: Folder | None) -> Path | None:
+    return Path(out).expanduser() if out else None

@@ -27,7 +27,7 @@ class Run:
     """A run folder. It holds everything needed to grade a sample again, or to ask for it again."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
+        self.path = Path(path).expanduser()
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -54,13 +54,18 @@ class Run:
         return self._read_lines(files.RESULTS, Result)
 
     def rows(self) -> Iterator[Row]:
-        return map(self.with_images, islice(self.stored_rows(), self.record.data.rows))
+        return map(self.with_images, self.stored_rows())
 
     def request(self, row: Row, sample: int) -> Request:
         """Exactly what the model is sent for one sample of a row."""
         return for_sample(sendable(row), row.id, sample)
 
     def stored_rows(self) -> Iterator[StoredRow]:
+        """The rows of the latest command, without reading their images."""
+        return islice(self.every_stored_row(), self.record.data.rows)
+
+    def every_stored_row(self) -> Iterator[StoredRow]:
+        """Those past the latest limit too, whose answers are still kept."""
         return self._read_lines(files.ROWS, StoredRow)
 
     def with_images(self, stored: StoredRow) -> Row:

@@ -1,10 +1,8 @@
 """One run folder through one command: claim it, fill it, and write what is read from it."""
 
 import asyncio
-import platform
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, suppress
-from datetime import UTC, datetime
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +12,17 @@ from abreast.errors import UsageError
 from abreast.graders import Grader
 from abreast.model import Model, ModelInfo
 from abreast.runs import files
-from abreast.runs.files import GraderRecord, RunRecord, Start
+from abreast.runs.files import RunRecord
 from abreast.runs.folder import Run, replacing, write_json, writing
 from abreast.runs.identity import fleet_settings, identify
 from abreast.runs.journal import Journal
 from abreast.runs.outcomes import outcomes
 from abreast.runs.plan import Plan
 from abreast.runs.progress import Progress, showing
-from abreast.runs.resume import claim_default, claim_named, slug, write_rows
+from abreast.runs.record import describe_start, make_record
+from abreast.runs.resume import claim, slug, write_rows
 from abreast.runs.summary import Tally
 from abreast.runs.work import Work, together
-
-_LIBRARIES = ("abreast", "math-verify", "sympy", "pillow", "pyarrow", "datasets")
 
 
 class Job:
@@ -72,28 +69,19 @@ async def run_plans(
         graders = [await plan.grader_record() for plan in plans]
         if plans[0].task.pairwise and graders[0]:  # the judge is what such a run measures
             name, identity = graders[0].model, identity | {"judge": graders[0].fingerprint}
-        jobs, earlier = [], []
-        for plan, folder in zip(plans, _folders(plans, out), strict=True):
-            basis = identity | plan.basis()
-            if folder is None:
-                claimed = await asyncio.to_thread(
-                    claim_default, plan, basis, name, settings.get("url", [])
-                )
-            else:
-                claimed = folder, await asyncio.to_thread(claim_named, folder, plan, basis)
-            job = Job(*claimed, plan.grader)
-            stack.callback(job.journal.close)
-            earlier.append(await asyncio.to_thread(_load_journal, job, plan))
-            jobs.append(job)
-        unfinished = [
-            j.journal.answered < len(p.keys) * p.samples for j, p in zip(jobs, plans, strict=True)
-        ]
-        info = await _start(model, identity) if model and any(unfinished) else None
-        for job, plan, grader, old, generates in zip(
-            jobs, plans, graders, earlier, unfinished, strict=True
-        ):
-            start = _describe_start(info, settings) if info and generates else None
-            job.set_record(_record(plan, name, identity, grader, old, start))
+        claims = []
+        for plan, grader, folder in zip(plans, graders, _folders(plans, out), strict=True):
+            basis, urls = identity | plan.basis(), settings.get("url", [])
+            path, journal = await asyncio.to_thread(claim, folder, plan, basis, name, urls)
+            stack.callback(journal.close)
+            job = Job(path, journal, plan.grader)
+            claims.append((job, plan, grader, await asyncio.to_thread(_load_journal, job, plan)))
+        jobs = [job for job, *_ in claims]
+        has_work = not all(job.journal.is_complete for job in jobs)
+        info = await _start(model, identity) if model and has_work else None
+        for job, plan, grader, old in claims:
+            start = describe_start(info, settings) if info and not job.journal.is_complete else None
+            job.set_record(make_record(plan, name, identity, grader, old, start))
             await asyncio.to_thread(write_rows, job.run, plan, old is not None)
         await finish(jobs, model, info.slots if info else 0, show)
         return [Run(job.run.path) for job in jobs]
@@ -112,21 +100,12 @@ async def finish(jobs: Sequence[Job], model: Model | None, slots: int, show: boo
             total=job.run.record.data.rows * job.run.record.samples,
             reused=job.journal.answered,
             generates=model is not None,
+            grades=job.grader is not None,
         )
         for job in jobs
     ]
     async with showing(progresses if show else []):
         await together(map(one, jobs, progresses))
-
-
-def library_versions() -> dict[str, str]:
-    from importlib.metadata import PackageNotFoundError, version
-
-    versions = {"python": platform.python_version()}
-    for name in _LIBRARIES:
-        with suppress(PackageNotFoundError):
-            versions[name] = version(name)
-    return versions
 
 
 def _folders(plans: Sequence[Plan], out: Path | None) -> list[Path | None]:
@@ -155,49 +134,3 @@ async def _start(model: Model, identity: dict[str, Any]) -> ModelInfo:
     if await identify(model) != identity:
         raise UsageError(f"{info.name} was updated while it loaded; run the command again")
     return info
-
-
-def _describe_start(info: ModelInfo, fleet: dict[str, Any]) -> Start:
-    now = datetime.now(UTC).isoformat(timespec="seconds")
-    return Start(time=now, info=info, fleet=fleet, versions=library_versions())
-
-
-def _record(
-    plan: Plan,
-    model: str | None,
-    identity: dict[str, Any],
-    grader: GraderRecord | None,
-    old: RunRecord | None,
-    start: Start | None,
-) -> RunRecord:
-    starts = [*(old.starts if old else ()), *([start] if start else ())]
-    notes = [*plan.rows.notes, *(note for start in starts for note in start.info.notes)]
-    notes += _differences(starts)
-    if model and plan.samples > 1 and plan.sampling()["temperature"] == 0:
-        notes.append("At temperature 0, the samples of a row are alike. Set --temperature.")
-    if old and identity["engine"] == "attached":
-        notes.append("Earlier answers were reused, but a server's weights cannot be checked.")
-    record = RunRecord(
-        model=model,
-        basis=identity | plan.basis(),
-        task=msgspec.to_builtins(plan.task, enc_hook=str),
-        sampling=plan.sampling(),
-        samples=plan.samples,
-        data=plan.data_record(),
-        grader=grader,
-        versions=library_versions(),
-        notes=list(dict.fromkeys(notes)),
-        starts=starts,
-    )
-    # As it will be read back, with lists for tuples, so that it compares with the old one.
-    return msgspec.json.decode(msgspec.json.encode(record), type=RunRecord)
-
-
-def _differences(starts: list[Start]) -> list[str]:
-    """A lost machine may be replaced by another kind. That moves rounding, so it is only noted."""
-    notes = []
-    for name in ("engine", "device", "dtype", "context", "versions"):
-        values = list(dict.fromkeys(str(getattr(start.info, name)) for start in starts))
-        if len(values) > 1:
-            notes.append(f"Answers differ in {name}: {', then '.join(values)}.")
-    return notes

@@ -60,6 +60,10 @@ class Journal:
     def answered(self) -> int:
         return self._answered.count(1)
 
+    @property
+    def is_complete(self) -> bool:
+        return 0 not in self._answered
+
     def append(self, entry: Generated | Graded) -> None:
         line = rest = msgspec.json.encode(entry) + b"\n"
         with writing(self._path):

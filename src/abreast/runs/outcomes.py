@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 
 from abreast.graders import Score
 from abreast.runs.files import Generated, Result, StoredRow
@@ -17,6 +16,7 @@ class Outcome:
     answer: Generated
     score: Score
     grader_error: str | None
+    needs_score: bool  # the run has a grader
 
     @property
     def failed(self) -> bool:
@@ -30,6 +30,14 @@ class Outcome:
     def unparsed(self) -> bool:
         """A reply that was cut before its answer counts as cut, and not here too."""
         return self.score.unparsed and not self.cut
+
+    @property
+    def unscored(self) -> bool:
+        return self.needs_score and self.score.value is None and not self.failed
+
+    @property
+    def why(self) -> str:
+        return self.answer.error or self.grader_error or self.score.reason
 
     def result(self, row: StoredRow) -> Result:
         answer, score = self.answer, self.score
@@ -64,11 +72,8 @@ def outcomes(run: Run, journal: Journal) -> Iterator[tuple[StoredRow, list[Outco
             error="not generated: the run was interrupted",
         )
         graded = journal.graded(position, sample) if record.grader and not answer.error else None
-        return (
-            Outcome(answer, graded.score, graded.error)
-            if graded
-            else Outcome(answer, _NO_SCORE, None)
-        )
+        score, error = (graded.score, graded.error) if graded else (_NO_SCORE, None)
+        return Outcome(answer, score, error, needs_score=record.grader is not None)
 
-    for position, row in enumerate(islice(run.stored_rows(), record.data.rows)):
+    for position, row in enumerate(run.stored_rows()):
         yield row, [outcome(position, row, sample) for sample in range(record.samples)]

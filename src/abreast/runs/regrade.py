@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +12,11 @@ from abreast.errors import UsageError
 from abreast.graders import GraderSpec, load_grader
 from abreast.graders.registry import LabelKinds
 from abreast.runs.folder import Run
-from abreast.runs.job import Job, finish, library_versions
+from abreast.runs.job import Job, finish
 from abreast.runs.journal import Journal
 from abreast.runs.judges import grader_record
 from abreast.runs.plan import checked_grader
+from abreast.runs.record import library_versions
 
 
 async def regrade(
@@ -56,7 +56,7 @@ async def regrade(
 
 def _scan(run: Run, by: list[str]) -> LabelKinds:
     labels, unfound = LabelKinds(), set(by)
-    for row in islice(run.stored_rows(), run.record.data.rows):
+    for row in run.stored_rows():
         labels.add(row)
         unfound = {name for name in unfound if cell_at(row.columns, name) is ABSENT}
     for name in unfound:

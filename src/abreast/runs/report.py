@@ -10,6 +10,7 @@ from typing import Any
 import jinja2
 import msgspec
 
+from abreast.data.prompts import MARKER
 from abreast.errors import AbreastError
 from abreast.row import turn_text
 from abreast.runs import wording
@@ -32,7 +33,7 @@ def write_report(
     def row_blocks() -> Iterator[str]:
         for row, outcomes in rows:
             images.update(dict.fromkeys([*row.image_files, *filter(None, row.edited_files)]))
-            yield _as_script(_row(row, outcomes, room, graded=summary.grader is not None))
+            yield _as_script(_row(row, outcomes, room))
 
     page = _pages.get_template("report.html").generate(
         summary=summary,
@@ -50,9 +51,9 @@ def _as_script(value: Any) -> str:
     return msgspec.json.encode(value).decode().replace("<", "\\u003c")
 
 
-def _row(row: StoredRow, outcomes: list[Outcome], room: int, graded: bool) -> dict[str, Any]:
+def _row(row: StoredRow, outcomes: list[Outcome], room: int) -> dict[str, Any]:
     turns = row.request.messages or []
-    whole = "\n\n".join(f"[{turn['role']}]\n{turn_text(turn, '<image>')}" for turn in turns)
+    whole = "\n\n".join(f"[{turn['role']}]\n{turn_text(turn, MARKER)}" for turn in turns)
     return {
         "id": str(row.id),
         "prompt": _clipped(row.prompt, room),
@@ -60,11 +61,11 @@ def _row(row: StoredRow, outcomes: list[Outcome], room: int, graded: bool) -> di
         "label": " or ".join(row.labels),
         "images": row.image_files,
         "edits": row.edited_files,
-        "samples": [_sample(outcome, room, graded) for outcome in outcomes],
+        "samples": [_sample(outcome, room) for outcome in outcomes],
     }
 
 
-def _sample(outcome: Outcome, room: int, graded: bool) -> dict[str, Any]:
+def _sample(outcome: Outcome, room: int) -> dict[str, Any]:
     answer, score = outcome.answer, outcome.score
     kinds = {
         "failed": outcome.failed,
@@ -72,14 +73,14 @@ def _sample(outcome: Outcome, room: int, graded: bool) -> dict[str, Any]:
         "wrong": score.value == 0,
         "cut": outcome.cut,
         "unparsed": outcome.unparsed,
-        "unscored": graded and score.value is None and not outcome.failed,
+        "unscored": outcome.unscored,
     }
     return {
         "kinds": [kind for kind, applies in kinds.items() if applies],
         "text": _clipped(answer.text, room),
         "answer": _clipped(score.answer or "", 200),
         "score": score.value,
-        "why": _clipped(answer.error or outcome.grader_error or score.reason, room),
+        "why": _clipped(outcome.why, room),
         "tokens": answer.completion_tokens,
         "characters": len(answer.text),
         "replica": answer.replica or 0,

@@ -16,9 +16,18 @@ from abreast.runs.plan import Plan, row_key
 _OURS = (files.ROWS, files.JOURNAL, files.RESULTS, files.SUMMARY, files.REPORT)
 
 
-def claim_named(folder: Path, plan: Plan, basis: dict[str, Any]) -> Journal:
+def claim(
+    folder: Path | None, plan: Plan, basis: dict[str, Any], model: str | None, urls: list[str]
+) -> tuple[Path, Journal]:
+    """The run's folder and its locked journal. Without a `folder`, one is named under runs/."""
+    if folder is None:
+        return _claim_default(plan, basis, model, urls)
+    return folder, _claim_named(folder, plan, basis)
+
+
+def _claim_named(folder: Path, plan: Plan, basis: dict[str, Any]) -> Journal:
     """Lock the folder that the user named. It must be new, or hold answers to the same run."""
-    journal, change = _claim(folder, plan, basis)
+    journal, change = _lock(folder, plan, basis)
     if change:
         journal.close()
         raise UsageError(
@@ -28,7 +37,7 @@ def claim_named(folder: Path, plan: Plan, basis: dict[str, Any]) -> Journal:
     return journal
 
 
-def claim_default(
+def _claim_default(
     plan: Plan, basis: dict[str, Any], model: str | None, urls: list[str]
 ) -> tuple[Path, Journal]:
     """Lock a folder under runs/ that is new, or holds answers to the same run.
@@ -41,7 +50,7 @@ def claim_default(
     while True:
         folder = Path("runs", f"{stem}-{key[:8]}")
         if not _from_other_servers(folder, urls):
-            journal, change = _claim(folder, plan, basis)
+            journal, change = _lock(folder, plan, basis)
             if not change:
                 return folder, journal
             journal.close()
@@ -69,7 +78,7 @@ def write_rows(run: Run, plan: Plan, keep_rest: bool) -> None:
             count += 1
         if count < len(plan.keys):
             raise UsageError(f"{plan.task.source or 'the data'} changed while it was being read")
-        for line in islice(run.stored_rows(), count, None) if keep_rest else ():
+        for line in islice(run.every_stored_row(), count, None) if keep_rest else ():
             file.write(msgspec.json.encode(line) + b"\n")
 
 
@@ -80,7 +89,7 @@ def _write_image(path: Path, image: bytes) -> None:
             path.write_bytes(image)
 
 
-def _claim(folder: Path, plan: Plan, basis: dict[str, Any]) -> tuple[Journal, str | None]:
+def _lock(folder: Path, plan: Plan, basis: dict[str, Any]) -> tuple[Journal, str | None]:
     """The locked journal, and what has changed since its answers were generated."""
     is_run = (folder / files.RECORD).exists()
     for path in () if is_run else (folder / name for name in _OURS):
@@ -114,7 +123,7 @@ def _changed_settings(old: dict[str, Any], new: dict[str, Any]) -> str | None:
 
 
 def _changed_rows(run: Run, plan: Plan) -> str | None:
-    for position, old in enumerate(run.stored_rows()):
+    for position, old in enumerate(run.every_stored_row()):
         if position == len(plan.keys):
             return (
                 None if position == plan.rows.limit else f"the data now ends after {position} rows"

@@ -78,22 +78,20 @@ class Tally:
 
     def _count(self, row: StoredRow, outcome: Outcome) -> None:
         summary, answer, value = self._summary, outcome.answer, outcome.score.value
-        unscored = summary.grader is not None and value is None and not outcome.failed
         summary.samples += 1
         summary.scored += value is not None
         summary.cut += outcome.cut
         summary.unparsed += outcome.unparsed
         summary.failed += outcome.failed
-        summary.unscored += unscored
+        summary.unscored += outcome.unscored
         summary.grader_errors += outcome.grader_error is not None
         summary.reduced_budget += answer.reduced_max_tokens is not None
         summary.prompt_tokens += answer.prompt_tokens or 0
         summary.completion_tokens += answer.completion_tokens or 0
         if summary.correct is not None and value is not None:
             summary.correct = summary.correct + int(value) if value in (0, 1) else None
-        if (unscored or outcome.failed) and len(summary.problems) < _PROBLEMS_SHOWN:
-            why = answer.error or outcome.grader_error or outcome.score.reason
-            summary.problems.append(f"row {row.id}: {why}")
+        if (outcome.unscored or outcome.failed) and len(summary.problems) < _PROBLEMS_SHOWN:
+            summary.problems.append(f"row {row.id}: {outcome.why}")
 
 
 def _in_order(groups: dict[str, Mean]) -> dict[str, Estimate]:

@@ -5,7 +5,6 @@ import io
 import time
 from collections.abc import Coroutine, Iterable
 from contextlib import aclosing
-from itertools import islice
 from typing import Any
 
 from abreast.errors import AbreastError, ReplicaError, RequestError
@@ -53,8 +52,7 @@ class Work:
             async with asyncio.TaskGroup() as tasks:
                 syncing = tasks.create_task(self._keep_synced())
                 async with asyncio.TaskGroup() as samples:
-                    rows = islice(self._run.stored_rows(), record.data.rows)
-                    for position, stored in enumerate(rows):
+                    for position, stored in enumerate(self._run.stored_rows()):
                         await self._start_row(samples, position, stored, record.samples)
                 syncing.cancel()
         except BaseExceptionGroup as group:
@@ -81,6 +79,7 @@ class Work:
             if entry is not None and entry.error is not None:
                 entry = None
             if entry is None and self._model is None:
+                self._progress.failed += 1
                 continue
             if entry is not None and self._is_graded(entry, key):
                 continue
@@ -102,7 +101,7 @@ class Work:
         if not (graded and self._grader.fingerprint and graded.key == key):
             return False
         if graded.score.value is not None:
-            self._progress.add_score(graded.score.value)
+            self._progress.add_score(graded.score.value, kept=True)
         return graded.score.value is not None
 
     async def _finish(
@@ -142,19 +141,16 @@ class Work:
     async def _ask(self, request: Request, entry: Generated) -> Chunk:
         assert self._model
         chunks: list[Chunk] = []
-        started = time.time()
-        async with aclosing(self._model.stream(request)) as stream:
-            async for chunk in stream:
-                if not chunks and chunk.finish_reason is None:
-                    started = time.time()  # until now it may have been in a queue
-                chunks.append(chunk)
-                self._progress.tokens += len(chunk.token_ids)
+        with self._progress.running(request.sampling.max_tokens) as running:
+            async with aclosing(self._model.stream(request)) as stream:
+                async for chunk in stream:
+                    chunks.append(chunk)
+                    self._progress.add_chunk(running, chunk)
         reply = fold(chunks)
         if reply.finish_reason is None:
             raise ReplicaError("the reply broke off with no finish reason")
-        if not reply.token_ids:  # some servers send only text, and a count at the end
-            self._progress.tokens += reply.completion_tokens or 0
-        entry.started, entry.ended = round(started, 3), round(time.time(), 3)
+        ended = time.time()
+        entry.started, entry.ended = round(ended - running.seconds, 3), round(ended, 3)
         return reply
 
     async def _grade(self, row: Row, entry: Generated, key: str) -> Graded:
@@ -167,7 +163,10 @@ class Work:
             response = given or Response(text, cut=entry.finish_reason == "length")
             if self._is_pairwise:
                 response = await asyncio.to_thread(fitted, row, response)
-            graded.score = await self._grader.grade(row, response)
+            score = await self._grader.grade(row, response)
+            if not isinstance(score, Score):
+                raise AbreastError(f"it returned {score!r:.80}, and not a Score")
+            graded.score = score
         except Exception as error:  # a grader's fault is no verdict on the answer
             kind = "" if isinstance(error, AbreastError) else f"{type(error).__name__}: "
             graded.error = f"the grader failed: {kind}{error}"

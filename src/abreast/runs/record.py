@@ -1,0 +1,70 @@
+"""Making run.json from a plan, and from what earlier commands left in it."""
+
+import platform
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from abreast.model import ModelInfo
+from abreast.runs.files import GraderRecord, RunRecord, Start
+from abreast.runs.plan import Plan
+
+_LIBRARIES = ("abreast", "math-verify", "sympy", "pillow", "pyarrow", "datasets")
+
+
+def library_versions() -> dict[str, str]:
+    from importlib.metadata import PackageNotFoundError, version
+
+    versions = {"python": platform.python_version()}
+    for name in _LIBRARIES:
+        with suppress(PackageNotFoundError):
+            versions[name] = version(name)
+    return versions
+
+
+def describe_start(info: ModelInfo, fleet: dict[str, Any]) -> Start:
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    return Start(time=now, info=info, fleet=fleet, versions=library_versions())
+
+
+def make_record(
+    plan: Plan,
+    model: str | None,
+    identity: dict[str, Any],
+    grader: GraderRecord | None,
+    old: RunRecord | None,
+    start: Start | None,
+) -> RunRecord:
+    starts = [*(old.starts if old else ()), *([start] if start else ())]
+    notes = [*plan.rows.notes, *(note for start in starts for note in start.info.notes)]
+    notes += _differences(starts)
+    if model and plan.samples > 1 and plan.sampling()["temperature"] == 0:
+        notes.append("At temperature 0, the samples of a row are alike. Set --temperature.")
+    if old and identity["engine"] == "attached":
+        notes.append("Earlier answers were reused, but a server's weights cannot be checked.")
+    record = RunRecord(
+        model=model,
+        basis=identity | plan.basis(),
+        task=msgspec.to_builtins(plan.task, enc_hook=str),
+        sampling=plan.sampling(),
+        samples=plan.samples,
+        data=plan.data_record(),
+        grader=grader,
+        versions=library_versions(),
+        notes=list(dict.fromkeys(notes)),
+        starts=starts,
+    )
+    # As it will be read back, with lists for tuples, so that it compares with the old one.
+    return msgspec.json.decode(msgspec.json.encode(record), type=RunRecord)
+
+
+def _differences(starts: list[Start]) -> list[str]:
+    """A lost machine may be replaced by another kind. That moves rounding, so it is only noted."""
+    notes = []
+    for name in ("engine", "device", "dtype", "context", "versions"):
+        values = list(dict.fromkeys(str(getattr(start.info, name)) for start in starts))
+        if len(values) > 1:
+            notes.append(f"Answers differ in {name}: {', then '.join(values)}.")
+    return notes
