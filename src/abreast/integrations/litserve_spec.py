@@ -4,7 +4,8 @@ import json
 from collections.abc import AsyncIterator
 from typing import Any
 
-from fastapi import BackgroundTasks
+from fastapi import BackgroundTasks, HTTPException
+from fastapi.responses import JSONResponse
 from litserve.specs.openai import ChatCompletionRequest, OpenAISpec
 from litserve.utils import LitAPIStatus, PickleableHTTPException
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 from abreast.errors import AbreastError, RequestError
 from abreast.model import Request
 from abreast.wire.exchange import STREAM_SECONDS
-from abreast.wire.failures import status_of
+from abreast.wire.failures import error_body, error_for, status_of
 from abreast.wire.fields import Fields, sample_count
 from abreast.wire.openai_requests import read_chat, read_sampling, refuse_rest
 
@@ -44,17 +45,17 @@ class WholeRequest(ChatCompletionRequest):  # type: ignore[misc]
 
 
 class AbreastSpec(OpenAISpec):  # type: ignore[misc]
-    """Keeps every field of a request, says when a reply was cut, and delivers a stream's error."""
+    """Keeps a request's every field, says when a reply was cut, and gives errors as OpenAI does."""
 
     async def chat_completion(self, request: WholeRequest, tasks: BackgroundTasks) -> Any:
         try:
-            request.n, request.model = sample_count(request.n), request.model or ""
-            # LitServe gives all samples one seed, and ends their stream with the shortest.
-            if request.n > 1 and (request.stream or getattr(request, "seed", None) is not None):
-                raise RequestError("with stream or seed, n must be 1: send several requests")
-        except RequestError as error:
-            raise http_error(error) from None
-        return await super().chat_completion(request, tasks)
+            request.n, request.model = _samples(request), request.model or ""
+            return await super().chat_completion(request, tasks)
+        except HTTPException as failure:
+            error = error_for(failure.status_code, str(failure.detail))
+        except RequestError as refusal:
+            error = refusal
+        return JSONResponse(error_body(error), status_of(error))
 
     async def non_streaming_completion(self, request: Any, generator_list: list[Any]) -> Any:
         pipes = [_Pipe(source) for source in generator_list]
@@ -72,6 +73,14 @@ class AbreastSpec(OpenAISpec):  # type: ignore[misc]
                 event = event.replace('"finish_reason":"stop"', '"finish_reason":"length"')
             # LitServe leaves an error event unfinished, so clients would see an empty reply.
             yield event.rstrip("\n") + "\n\n"
+
+
+def _samples(request: WholeRequest) -> int:
+    n = sample_count(request.n)
+    # LitServe gives all samples one seed, and ends their stream with the shortest.
+    if n > 1 and (request.stream or getattr(request, "seed", None) is not None):
+        raise RequestError("with stream or seed, n must be 1: send several requests")
+    return n
 
 
 class _Pipe:
