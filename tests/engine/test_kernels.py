@@ -39,6 +39,8 @@ def test_matmul(kernels, device, dtype, n, k):
         torch.randn(shape, device=device).to(dtype) for shape in ((600, k), (n, k), (n,), (600, n))
     )
     weight /= k**0.5
+    if n == 200:  # as in most checkpoints; a CPU has another kernel for these
+        weight = weight.bfloat16().to(dtype)
     product = functional.linear(x.float(), weight.float(), bias.float())
     gate, up = product.chunk(2, 1)
     plain, gated = kernels.Weight(weight, bias), kernels.Weight(weight, bias, Activation(1.0))

@@ -31,26 +31,28 @@ class Weight:
     def __init__(
         self, weight: Tensor, bias: Tensor | None = None, activation: Activation | None = None
     ) -> None:
-        self._dtype = weight.dtype if _exact_in_bfloat16() else torch.float32
+        dtype = weight.dtype if _exact_in_bfloat16() else torch.float32
         self._activation = activation
-        self._multiply = _packed(
-            weight, None if bias is None else bias.to(self._dtype), self._dtype
-        )
+        self._multiply: Callable[[Tensor, Tensor | None], Tensor]
+        if dtype == torch.float32 and panels.can_hold(weight):
+            self._multiply = panels.Panels(weight, bias)
+        else:
+            self._multiply = partial(_in_dtype, dtype, _packed(weight, bias, dtype))
 
     def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        if x.dtype == self._dtype:
-            out = self._multiply(x)
-        else:
-            out = self._multiply(x.to(self._dtype)).to(x.dtype)
-        if self._activation:
-            return activate(out, self._activation, gated=True)
-        return out if residual is None else out.add_(residual)
+        out = self._multiply(x, residual)
+        return activate(out, self._activation, gated=True) if self._activation else out
+
+
+def _in_dtype(
+    dtype: torch.dtype, multiply: Callable[[Tensor], Tensor], x: Tensor, residual: Tensor | None
+) -> Tensor:
+    out = multiply(x) if x.dtype == dtype else multiply(x.to(dtype)).to(x.dtype)
+    return out if residual is None else out.add_(residual)
 
 
 def _packed(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
-    if dtype == torch.float32 and panels.can_hold(weight):
-        return partial(panels.multiply, panels.pack(weight), len(weight), bias)
-    weight = weight.to(dtype).contiguous()
+    weight, bias = weight.to(dtype).contiguous(), None if bias is None else bias.to(dtype)
     if not torch.backends.mkldnn.is_available():
         return partial(torch.nn.functional.linear, weight=weight, bias=bias)
     return partial(_onednn, torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS), bias)
