@@ -81,7 +81,7 @@ async def stream(
         abandon(task)
 
 
-def abandon(task: asyncio.Task[Any]) -> None:
+def abandon(task: asyncio.Future[Any]) -> None:
     """Cancel a task whose result, or error, nobody is waiting for any more."""
     if not task.cancel() and not task.cancelled():
         task.exception()

@@ -135,6 +135,11 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()  # warnings to show the user and to record
     versions: dict[str, str] = {}
 
+    @property
+    def kind(self) -> tuple[object, ...]:
+        """Replicas of one model give the same tokens only if this is the same."""
+        return self.engine, self.device, self.dtype, *sorted(self.versions.items())
+
 
 class Model(Protocol):
     """Anything that answers Requests: an engine, a server, or a fleet of them."""

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from abreast import Fleet, ReplicaError, UsageError
-from abreast.cli.fleet_flags import spread_worker_urls
+from abreast.cli.arguments import respell
 from abreast.fleet.process import reserve_port
 from abreast.model import fold
 from tests.cluster.nodes import ray_cluster
@@ -122,6 +122,19 @@ async def test_asking_for_too_much_is_refused_with_both_amounts(stage, cluster):
         await stage.fleet("m", tensor_parallel=3, start_timeout=30, **settings)
 
 
+async def test_losing_the_room_to_another_job_is_refused_too(stage, cluster, monkeypatch):
+    settings = {"ray": cluster.address, "ray_nodes": ["first"], "tensor_parallel": 2, **FAKE_VLLM}
+    await stage.fleet("m", **settings)
+
+    async def seemed_free(*_):
+        return None
+
+    monkeypatch.setattr("abreast.fleet.cluster.placement.Placement._require_room", seemed_free)
+    monkeypatch.setattr("abreast.fleet.cluster.life._LOOK_SECONDS", 0.05)
+    with pytest.raises(ReplicaError, match=r"asked for 2 GPUs.*had 0 GPUs.*another job took"):
+        await stage.fleet("m", **settings)
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -177,7 +190,7 @@ def test_the_address_is_optional_on_the_command_line():
         ("serve m --ray --port 1", "serve m --ray=auto --port 1"),
         ("serve --ray head:6379 m", "serve --ray head:6379 m"),
     ]:
-        assert spread_worker_urls(given.split()) == read.split()
+        assert respell(given.split()) == read.split()
 
 
 async def test_eval_runs_on_the_nodes_that_are_named(cluster, tmp_path, monkeypatch):
@@ -189,7 +202,17 @@ async def test_eval_runs_on_the_nodes_that_are_named(cluster, tmp_path, monkeypa
         *["--out", tmp_path / "run", "--log-dir", tmp_path],
     )
     assert ended.status == 0, ended.err
-    assert "placing 2 replicas on Ray, over 1 node" in ended.err
+    assert "placing 2 replicas on Ray, with 1 GPU each, over 1 node" in ended.err
+    assert "knows it by name" in ended.err
     assert all(cluster.other in log.read_text() for log in tmp_path.glob("replica-*.log"))
     results = (tmp_path / "run/results.jsonl").read_text().splitlines()
     assert [json.loads(line)["text"][0] for line in results] == ["a", "b"]
+
+
+async def test_a_judge_gets_gpus_of_its_own(cluster, tmp_path):
+    (tmp_path / "rows.jsonl").write_text('{"prompt": "a", "response": "b"}\n')
+    flags = [tmp_path / "rows.jsonl", "--judge-model", "j", "--ray", cluster.address]
+    ended = await abreast("eval", "m", *flags, "--out", tmp_path / "eval")
+    assert ended.status == 2 and "give --replicas to leave some" in ended.err
+    ended = await abreast("grade", *flags, "--judge-replicas", 9, "--out", tmp_path / "grade")
+    assert ended.status == 2 and "Ray was asked for 9 GPUs" in ended.err

@@ -26,7 +26,8 @@ def reply(request):
 
 async def main(host, port, settings):
     print(settings)
-    model = FakeModel(reply, name=json.loads(settings)["model"], token_seconds=1e-3, chunk_tokens=7)
+    described = {"name": json.loads(settings)["model"], "device": os.getenv("FAKE_DEVICE")}
+    model = FakeModel(reply, token_seconds=1e-3, chunk_tokens=7, **described)
     service = Service(model, server_settings(host, port))
     await service.load()
     runner = web.AppRunner(build_app(service), handler_cancellation=True)

@@ -167,6 +167,15 @@ async def test_a_replica_that_does_not_start_is_named_with_its_log(
     assert set(psutil.Process().children(recursive=True)) <= before
 
 
+async def test_an_exact_replica_may_not_return_on_another_device(stage, monkeypatch):
+    monkeypatch.setenv("FAKE_DEVICE", "H100")
+    fleet = await stage.fleet("m", **FAKE_BUILTIN)
+    monkeypatch.setenv("FAKE_DEVICE", "A100")
+    psutil.Process(fleet.workers()[0].pid).kill()
+    await until(lambda: "came back on A100" in (fleet.workers()[0].reason or ""))
+    assert fleet.workers()[0].state != "ready"
+
+
 OWNER = """
 import abreast, json, sys
 with abreast.Fleet("m", replicas=2, engine_args={"children": True}, **json.loads(sys.argv[1])) as f:

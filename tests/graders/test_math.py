@@ -270,3 +270,9 @@ async def test_a_worker_that_cannot_start_is_an_error_and_no_verdict():
 )
 async def test_strict_rules(strict, label, text, value):
     assert (await strict.grade(row(label), Response(text))).value == value
+
+
+def test_an_old_math_verify_is_refused(monkeypatch):
+    monkeypatch.setattr("importlib.metadata.version", lambda _: "0.5.2")
+    with pytest.raises(AbreastError, match=r"needs math-verify 0\.8 or later, not 0\.5\.2"):
+        load_grader("math")

@@ -10,7 +10,7 @@ import pytest
 from aiohttp import web
 
 from abreast import Judge
-from abreast.cli import config, main
+from abreast.cli import editscore_config, main
 from abreast.cli import serve as serve_command
 from abreast.cli.fleet_flags import FleetFlags
 from abreast.cli.judge_flags import share_devices
@@ -86,7 +86,7 @@ async def judge_server(stage, score):
 
 @pytest.mark.parametrize("has_vllm", [False, True])
 def test_editscores_file_is_accepted(planned, tmp_path, monkeypatch, has_vllm):
-    monkeypatch.setattr(config, "_has_vllm", lambda: has_vllm)
+    monkeypatch.setattr(editscore_config, "_has_vllm", lambda: has_vllm)
     service, said = planned("--config", editscore_file(tmp_path), "--passes", 2)
     fleet, judge = service.fleet.settings, service.grader.settings
     assert (service.settings.host, service.settings.port) == ("127.0.0.1", 23456)
@@ -103,7 +103,9 @@ def test_messages_name_no_auth_ray_and_the_missing_package(run, planned, tmp_pat
     status, said = run("serve", "--config", cluster)
     assert status == 2 and "sends no key" in said and "--no-auth" in said
     service, said = planned("--config", cluster, "--no-auth")
-    assert service.settings.host == "0.0.0.0" and "on each host" in said
+    assert service.settings.host == "0.0.0.0" and "give --ray" in said
+    service, said = planned("--config", cluster, "--no-auth", "--ray")
+    assert service.fleet.settings.ray_nodes == ("node-a", "node-b") and "--ray" not in said
     assert "will get 401" in planned("--config", cluster, "--api-key", "k")[1]
     status, said = run("serve", "--config", editscore_file(tmp_path, lora="EditScore/EditScore-7B"))
     assert status == 2 and "pip install --no-deps editscore" in said

@@ -7,9 +7,9 @@ import sys
 
 import typer
 
-from abreast.cli.fleet_flags import spread_worker_urls
+from abreast.cli.arguments import respell
 from abreast.cli.groups import expand_groups
-from abreast.cli.model_args import accept_model_args, rejoin_braces
+from abreast.cli.model_args import accept_model_args
 from abreast.errors import AbreastError, UsageError
 
 # Each command's name, and its function as `module:name` in this package.
@@ -44,9 +44,9 @@ def main(arguments: list[str] | None = None) -> None:
     logger = logging.getLogger("abreast")
     logger.handlers = [_Terminal()]
     logger.setLevel(logging.INFO)
-    arguments = spread_worker_urls(sys.argv[1:] if arguments is None else arguments)
+    arguments = respell(sys.argv[1:] if arguments is None else arguments)
     try:
-        build_app()(rejoin_braces(arguments), prog_name="abreast")
+        build_app()(arguments, prog_name="abreast")
     except AbreastError as error:
         _say(f"error: {error}")
         sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,110 +1,15 @@
 """`serve --config`: a YAML file of flags, or EditScore's server configuration."""
 
-import logging
-import os
-import shutil
-import sys
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import typer
-from msgspec import Struct
 
-from abreast.cli.fleet_flags import FleetFlags
+from abreast.cli.editscore_config import EditScoreConfig
 from abreast.data.text import read_yaml
 from abreast.errors import UsageError
-from abreast.graders.edit_prompts import editscore_file, prompt_set
-from abreast.server.settings import is_loopback
-
-log = logging.getLogger(__name__)
-
-
-class _Server(Struct, forbid_unknown_fields=True):
-    hosts: list[str] = []
-    proxy_port: int = 23456
-    worker_base_port: int | None = None  # replicas choose their own ports
-
-
-class _Reward(Struct, forbid_unknown_fields=True):
-    model_name_or_path: str
-    backbone: str = ""
-    lora_path: str | None = None
-    score_range: int | None = None
-    num_pass: int | None = None
-    seed: int | None = None
-    temperature: float | None = None
-    tensor_parallel_size: int = 1
-    max_model_len: int | None = None
-    max_num_seqs: int | None = None
-    max_num_batched_tokens: int | None = None
-
-
-class EditScoreConfig(Struct, forbid_unknown_fields=True):
-    reward: _Reward
-    server: _Server = msgspec.field(default_factory=_Server)
-
-    def flags(self) -> dict[str, Any]:
-        """The flags that hold however the model is run."""
-        reward = self.reward
-        first = self.server.hosts[0] if self.server.hosts else "127.0.0.1"  # where clients connect
-        return {
-            "reward": "edit",
-            "host": first if is_loopback(first) else "0.0.0.0",
-            "port": self.server.proxy_port,
-            "engine": "vllm" if self._wants_vllm() and _has_vllm() else "builtin",
-            "score_range": reward.score_range and str(reward.score_range),
-            "passes": reward.num_pass,
-            "judge_seed": reward.seed,
-            "judge_temperature": reward.temperature,
-        }
-
-    def prompts(self) -> str:
-        """EditScore's own, as its server would use, unless they are missing and not needed."""
-        reward = self.reward
-        names = [reward.model_name_or_path, reward.lora_path or ""]
-        if editscore_file() is None and prompt_set(names) == "general":
-            log.warning("the editscore package is not installed, so abreast's prompts are used")
-            return "general"
-        return "editscore" if reward.backbone.startswith("qwen25vl") else "editscore-qwen3"
-
-    def fill(self, flags: FleetFlags) -> str:
-        """Set what the command line left unset for a launch, and give the model's name."""
-        reward = self.reward
-        if reward.backbone == "openai":
-            raise UsageError("the openai backbone is a running server: name it with --url")
-        if flags.ray:
-            flags.ray_node = flags.ray_node or self.server.hosts
-        elif len(self.server.hosts) > 1:
-            log.warning(
-                "the configuration lists %d hosts, but only this machine's GPUs are used: "
-                "to use them all, join them in a Ray cluster and give --ray",
-                len(self.server.hosts),
-            )
-        flags.lora = flags.lora or reward.lora_path
-        flags.max_context = flags.max_context or reward.max_model_len
-        if flags.engine == "builtin":
-            self._note_builtin()
-        elif flags.tensor_parallel == 1:
-            flags.tensor_parallel = reward.tensor_parallel_size
-        if flags.engine == "vllm":
-            sizes = {name: getattr(reward, name) for name in _VLLM_SIZES}
-            given = [f"{name}={size}" for name, size in sizes.items() if size]
-            flags.engine_arg = [*given, *(flags.engine_arg or ())]
-        return reward.model_name_or_path
-
-    def _wants_vllm(self) -> bool:
-        return self.reward.backbone.endswith("_vllm")
-
-    def _note_builtin(self) -> None:
-        if self._wants_vllm() and not _has_vllm():
-            log.warning("vLLM is not installed, so the builtin engine runs the judge")
-        if self.reward.tensor_parallel_size > 1:
-            log.warning("tensor_parallel_size needs vLLM: each GPU must now hold the whole model")
-
-
-_VLLM_SIZES = ("max_num_seqs", "max_num_batched_tokens")
 
 
 def use_config(context: typer.Context, path: Path | None) -> Path | None:
@@ -142,8 +47,3 @@ def _listed(value: Any) -> list[str]:
     if isinstance(value, dict):
         return [f"{name}={msgspec.json.encode(v).decode()}" for name, v in value.items()]
     return list(map(str, value)) if isinstance(value, list) else [str(value)]
-
-
-def _has_vllm() -> bool:
-    search = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
-    return shutil.which("vllm", path=search) is not None

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from abreast import blocking, runs
-from abreast.cli.fleet_flags import FleetFlags
+from abreast.cli.fleet_flags import FleetFlags, RayFlag
 from abreast.cli.judge_flags import JudgeFlags, JudgeModelFlags, refuse_unused, share_devices
 from abreast.cli.model_args import MODEL_HELP
 from abreast.cli.run_flags import DataFlags, GradingFlags, RequestFlags
@@ -58,7 +58,7 @@ def evaluate(
         fleet = fleet_flags.fleet(model)
         judge = judging.judge("edit", fleet, **_judge_sampling(data, settings))
         return _run(None, _plans(data, data_flags, settings, [judge]), data_flags, [fleet])
-    judge_flags = judge_model.fleet_flags()
+    judge_flags = judge_model.fleet_flags(fleet_flags.ray)
     if judge_model.names_a_judge:
         share_devices(fleet_flags, judge_flags)
     fleet = fleet_flags.fleet(model)
@@ -90,13 +90,16 @@ def grade(
     grading: GradingFlags,
     judge_model: JudgeModelFlags,
     judging: JudgeFlags,
+    ray: RayFlag = None,
 ) -> None:
     """Score a run again without its model, or score responses that a file holds."""
     if Path(source, RECORD).exists():
         usual = last.name if (last := Run(source).record.grader) else None
     else:
         usual = resolve_task(source, {}).grader
-    flags = judge_model.fleet_flags()
+    if ray and not judge_model.judge_model:
+        raise UsageError("--ray places a judge, and there is none to launch: give --judge-model")
+    flags = judge_model.fleet_flags(ray)
     (grader,), judges = _graders(grading.grader, [usual], judge_model, flags, judging)
     with _closing(judges):
         run = runs.grade(
@@ -203,6 +206,6 @@ def _print_summary(run: Run) -> None:
     print_line("")
     for remark in wording.remarks(summary):
         print_line(wording.printable(remark[:500]))
-    if summary.failed and summary.generated + summary.reused:
+    if summary.failed:
         print_line("Run the same command again to retry the failed samples.")
     print_table([("Results", str(run.path / RESULTS)), ("Report", str(run.path / REPORT))], "")

@@ -1,7 +1,6 @@
 """The fleet flags. A command takes them all with one parameter, `fleet_flags: FleetFlags`."""
 
 import json
-import re
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
@@ -10,7 +9,6 @@ from abreast.errors import UsageError
 from abreast.fleet import Fleet
 
 _flag = panel("Fleet")
-_RAY_ADDRESS = re.compile(r"auto|[^/]+:\d+|ray://.*")
 
 RayFlag = Annotated[
     str | None, _flag("Place the replicas on a running Ray cluster.", metavar="[ADDRESS]")
@@ -82,14 +80,3 @@ def _engine_arg(text: str) -> tuple[str, Any]:
         return name, json.loads(value) if equals else True
     except ValueError:
         return name, {"True": True, "False": False}.get(value, value)
-
-
-def spread_worker_urls(arguments: list[str]) -> list[str]:
-    """Rewrite what typer cannot read: vllm-router's `--worker-urls A B`, and a bare `--ray`."""
-    spread: list[str] = []
-    for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
-        if spread[-2:-1] == ["--worker-urls"] and "://" in argument and argument[0] != "-":
-            spread.append("--worker-urls")
-        bare = argument == "--ray" and not _RAY_ADDRESS.fullmatch(following)
-        spread.append("--ray=auto" if bare else argument)
-    return spread

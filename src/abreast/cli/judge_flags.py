@@ -84,6 +84,9 @@ class JudgeModelFlags:
         str | None, _flag("The API key of that server.", envvar="ABREAST_JUDGE_KEY")
     ] = None
     judge_engine: Annotated[str | None, _flag("As --engine.", show_default="builtin")] = None
+    judge_replicas: Annotated[
+        int | None, _flag("As --replicas.", show_default="one per GPU; 1 beside MODEL on Ray")
+    ] = None
     judge_lora: Annotated[str | None, _flag("As --lora.")] = None
     judge_engine_arg: Annotated[
         list[str] | None, _flag("As --engine-arg.", metavar="NAME=VALUE")
@@ -93,8 +96,10 @@ class JudgeModelFlags:
     def names_a_judge(self) -> bool:
         return bool(self.judge_model or self.judge_url)
 
-    def fleet_flags(self) -> FleetFlags:
+    def fleet_flags(self, ray: str | None) -> FleetFlags:
         return FleetFlags(
+            ray=None if self.judge_url else ray,
+            replicas=self.judge_replicas,
             engine=self.judge_engine or "builtin",
             lora=self.judge_lora,
             engine_arg=self.judge_engine_arg,
@@ -110,9 +115,18 @@ def refuse_unused(reason: str, *groups: Any) -> None:
             raise UsageError(f"{_spelled(flag)} {reason}")
 
 
-def share_devices(*fleets: FleetFlags) -> None:
-    """A model and its judge that are both launched here each get under half of the memory."""
-    for flags in () if any(flags.url for flags in fleets) else fleets:
+def share_devices(model: FleetFlags, judge: FleetFlags) -> None:
+    """If both are launched, each gets under half of the memory here, or its own GPUs on Ray."""
+    if model.url or judge.url:
+        return
+    if model.ray:
+        if model.replicas is None:
+            raise UsageError(
+                "on Ray the judge needs GPUs of its own: give --replicas to leave some"
+            )
+        judge.replicas, judge.ray_node = judge.replicas or 1, model.ray_node
+        return
+    for flags in (model, judge):
         option, given = _MEMORY.get(flags.engine), flags.engine_arg or []
         if option and not any(option in argument.replace("_", "-") for argument in given):
             flags.engine_arg = [*given, f"{option}=0.45"]

@@ -5,9 +5,7 @@ import inspect
 import json
 import logging
 import os
-import re
 from collections.abc import Callable
-from itertools import groupby
 from typing import Any, get_args
 
 import typer
@@ -18,29 +16,10 @@ from abreast.integrations.model_args import ModelArgs, is_model_args
 
 MODEL_HELP = "A hub name, a folder or lighteval's model arguments; with --url, the served name."
 
-# What bash makes of `generation_parameters={a:1,b:2}` outside quotes: a word for each pair.
-_EXPANDED = re.compile(r"(.*[=,].*generation_parameters=)(\w+:[^,]*)(.*)")
 _ENGINES = get_args(EngineName)
 _TOKENIZING = ("add_special_tokens", "pairwise_tokenization")  # no flag answers to these
 
 _log = logging.getLogger(__name__)
-
-
-def rejoin_braces(arguments: list[str]) -> list[str]:
-    """Undo the shell's brace expansion, so that the string works without quotes."""
-
-    def around(argument: str) -> tuple[str, str] | None:
-        found = _EXPANDED.fullmatch(argument)
-        return (found[1], found[3]) if found and is_model_args(argument) else None
-
-    joined: list[str] = []
-    for ends, words in groupby(arguments, around):
-        if ends is None:
-            joined += words
-        else:
-            pairs = ",".join(word.removeprefix(ends[0]).removesuffix(ends[1]) for word in words)
-            joined.append(f"{ends[0]}{{{pairs}}}{ends[1]}")
-    return joined
 
 
 def accept_model_args(command: Callable[..., None]) -> Callable[..., None]:

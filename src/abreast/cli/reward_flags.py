@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from abreast.cli.config import EditScoreConfig, read_config, use_config
+from abreast.cli.config import read_config, use_config
+from abreast.cli.editscore_config import EditScoreConfig
 from abreast.cli.fleet_flags import FleetFlags
 from abreast.cli.groups import panel
 from abreast.cli.judge_flags import JudgeFlags, refuse_unused

@@ -5,31 +5,16 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
+from abreast.cli.groups import panel
 from abreast.errors import UsageError
 
-
-def _flag(panel: str, text: str, *names: str, default: str | bool = False, **options: Any) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel=panel, show_default=default, **options)
-
-
-def _data(text: str, *names: str, **options: Any) -> Any:
-    return _flag("Data", text, *names, **options)
-
-
-def _prompt(text: str, *names: str, **options: Any) -> Any:
-    return _flag("Prompt", text, *names, **options)
-
-
-def _sampling(text: str, *names: str, **options: Any) -> Any:
-    return _flag("Sampling", text, *names, **options)
+_data, _grading, _prompt, _sampling = map(panel, ("Data", "Grading", "Prompt", "Sampling"))
 
 
 @dataclass
 class DataFlags:
     out: Annotated[
-        Path | None, _data("The run's folder.", default="under runs/", metavar="DIR")
+        Path | None, _data("The run's folder.", show_default="under runs/", metavar="DIR")
     ] = None
     limit: Annotated[int | None, _data("Use only the first N rows.", metavar="N")] = None
     column: Annotated[
@@ -41,8 +26,10 @@ class DataFlags:
         ),
     ] = None
     subset: Annotated[str | None, _data("A hub data set's configuration.")] = None
-    split: Annotated[str | None, _data("A hub data set's split.", default="test")] = None
-    encoding: Annotated[str | None, _data("A text file's encoding.", default="detected")] = None
+    split: Annotated[str | None, _data("A hub data set's split.", show_default="test")] = None
+    encoding: Annotated[str | None, _data("A text file's encoding.", show_default="detected")] = (
+        None
+    )
 
     def settings(self) -> dict[str, Any]:
         columns = {}
@@ -58,16 +45,15 @@ class DataFlags:
 class GradingFlags:
     grader: Annotated[
         str | None,
-        _flag(
-            "Grading",
+        _grading(
             "math, math-strict, choice, exact, judge, edit, package.module:function or "
             "file.py:function.",
-            default="inferred from the labels",
+            show_default="inferred from the labels",
         ),
     ] = None
     by: Annotated[
         list[str] | None,
-        _flag("Grading", "Break the score down by a column. Repeatable.", metavar="COLUMN"),
+        _grading("Break the score down by a column. Repeatable.", metavar="COLUMN"),
     ] = None
 
 
@@ -88,29 +74,31 @@ class RequestFlags:
         _prompt('Image options, such as {"do_image_splitting": false}.', metavar="JSON"),
     ] = None
 
-    samples: Annotated[int | None, _sampling("Replies to each row.", default="1")] = None
-    temperature: Annotated[float | None, _sampling("0 is greedy.", default="0")] = None
-    top_p: Annotated[float | None, _sampling("Keep this much probability.", default="1")] = None
-    top_k: Annotated[int | None, _sampling("Keep this many tokens.", default="all")] = None
-    min_p: Annotated[
-        float | None, _sampling("Drop tokens below this share of the best.", default="0")
-    ] = None
-    repetition_penalty: Annotated[
-        float | None, _sampling("Divides seen tokens' logits.", default="1")
-    ] = None
-    presence_penalty: Annotated[
-        float | None, _sampling("Once for a generated token.", default="0")
-    ] = None
-    frequency_penalty: Annotated[
-        float | None, _sampling("For each use of a generated token.", default="0")
-    ] = None
-    seed: Annotated[int | None, _sampling("Each sample's seed derives from it.", default="0")] = (
+    samples: Annotated[int | None, _sampling("Replies to each row.", show_default="1")] = None
+    temperature: Annotated[float | None, _sampling("0 is greedy.", show_default="0")] = None
+    top_p: Annotated[float | None, _sampling("Keep this much probability.", show_default="1")] = (
         None
     )
-    max_tokens: Annotated[
-        int | None, _sampling("Longest reply.", default="4096, or the room left")
+    top_k: Annotated[int | None, _sampling("Keep this many tokens.", show_default="all")] = None
+    min_p: Annotated[
+        float | None, _sampling("Drop tokens below this share of the best.", show_default="0")
     ] = None
-    min_tokens: Annotated[int | None, _sampling("Shortest reply.", default="0")] = None
+    repetition_penalty: Annotated[
+        float | None, _sampling("Divides seen tokens' logits.", show_default="1")
+    ] = None
+    presence_penalty: Annotated[
+        float | None, _sampling("Once for a generated token.", show_default="0")
+    ] = None
+    frequency_penalty: Annotated[
+        float | None, _sampling("For each use of a generated token.", show_default="0")
+    ] = None
+    seed: Annotated[
+        int | None, _sampling("Each sample's seed derives from it.", show_default="0")
+    ] = None
+    max_tokens: Annotated[
+        int | None, _sampling("Longest reply.", show_default="4096, or the room left")
+    ] = None
+    min_tokens: Annotated[int | None, _sampling("Shortest reply.", show_default="0")] = None
     stop: Annotated[list[str] | None, _sampling("Text that ends a reply. Repeatable.")] = None
     stop_token_id: Annotated[
         list[int] | None, _sampling("A token that ends a reply. Repeatable.")

@@ -4,12 +4,13 @@ import asyncio
 import gc
 import logging
 import signal
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from abreast import blocking
 from abreast.cli.fleet_flags import FleetFlags
+from abreast.cli.groups import panel
 from abreast.cli.judge_flags import JudgeFlags
 from abreast.cli.model_args import MODEL_HELP
 from abreast.cli.reward_flags import EDIT_BODY_MB, RewardFlags
@@ -22,10 +23,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _DEFAULT = ServerSettings()
-
-
-def _flag(text: str, *names: str, **options: Any) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel="Server", **options)
+_flag = panel("Server")
 
 
 def serve(

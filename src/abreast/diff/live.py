@@ -75,7 +75,7 @@ def probe_request(request: Request, without_images: bool) -> Request:
 
 
 def _first_rows(run: Run, with_images: bool) -> list[StoredRow]:
-    rows = islice(run.stored_rows(), run.record.data.rows)
+    rows = run.stored_rows()
     return list(islice((row for row in rows if bool(row.image_files) == with_images), _ROWS))
 
 

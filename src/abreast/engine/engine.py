@@ -12,6 +12,7 @@ from typing import TypeVar
 import torch
 
 from abreast.engine.grammar import Grammars, is_constrained
+from abreast.engine.kernels import kernels_for
 from abreast.engine.loop import Mailbox, StepLoop
 from abreast.engine.reply import Reply
 from abreast.engine.threads import cores, use_threads
@@ -50,6 +51,9 @@ class Engine:
         loaded, model = self._loaded, self._loaded.checkpoint.model
         on_gpu = model.device.type == "cuda"
         libraries = ("torch", "transformers", "tokenizers", "triton" if on_gpu else "numba")
+        versions = {name: version(name) for name in libraries}
+        if not on_gpu:  # another kind of processor gives other bits
+            versions["instructions"] = kernels_for(model.device).instructions()
         return ModelInfo(
             name=self._name,
             context=loaded.context,
@@ -59,7 +63,7 @@ class Engine:
             dtype=str(model.dtype).removeprefix("torch."),
             exact=loaded.exact,
             notes=tuple(loaded.notes),
-            versions={name: version(name) for name in libraries},
+            versions=versions,
         )
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:

@@ -8,7 +8,6 @@ from collections import defaultdict
 
 from abreast.fleet.job import Job, Moved
 from abreast.fleet.replica import Replica
-from abreast.model import ModelInfo
 
 INTERVAL = 0.2
 _SLOWER = 1.5  # what counts as slow, beside another replica
@@ -26,7 +25,7 @@ def rebalance(replicas: list[Replica], now: float) -> None:
     alike: dict[object, list[Replica]] = defaultdict(list)
     for replica in replicas:
         if replica.state == "ready" and replica.info.exact:
-            alike[kind(replica.info)].append(replica)
+            alike[replica.info.kind].append(replica)
     for group in alike.values():
         _level(group, now)
 
@@ -69,11 +68,6 @@ def _wanted(taker: Replica, giver: Replica, loads: dict[Replica, int]) -> int:
     else:
         count = half_the_gap if loads[taker] == 0 and ratio > 1 / _SLOWER else 0
     return min(count, int(taker.room) - loads[taker])
-
-
-def kind(info: ModelInfo) -> tuple[object, ...]:
-    """Replicas give the same tokens only if these are the same."""
-    return info.engine, info.device, info.dtype, *sorted(info.versions.items())
 
 
 def _can_move(job: Job, now: float) -> bool:

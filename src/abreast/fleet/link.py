@@ -23,6 +23,10 @@ class Unreachable(ReplicaError):
     """No connection could be made."""
 
 
+class NotListening(Unreachable):
+    """The machine answered, and nothing has that port."""
+
+
 class Silent(ReplicaError):
     """A connection was made, and no answer came in time."""
 
@@ -79,7 +83,7 @@ class Link:
     def broken(self, error: Exception) -> ReplicaError:
         if isinstance(error, aiohttp.ClientConnectorError):
             if isinstance(error.os_error, ConnectionRefusedError):
-                return Unreachable(f"nothing is listening at {self.url}")
+                return NotListening(f"nothing is listening at {self.url}")
             plain = type(error) is aiohttp.ClientConnectorError and (error.errno or 0) > 0
             cause = os.strerror(error.errno or 0) if plain else error.os_error
             return Unreachable(f"cannot connect to {self.url}: {cause}")

@@ -68,11 +68,11 @@ class Origins:
 
         await session.join(str(self._settings.ray), self._settings.start_timeout)
         self._held.callback(session.leave)
-        from abreast.fleet.cluster.placed import Placed
+        from abreast.fleet.cluster.life import ActorLife
         from abreast.fleet.cluster.placement import Placement
 
         placement = await Placement.plan(self._settings)
-        launch = partial(Placed, placement)
+        launch = partial(ActorLife, placement)
         return [Origin(key=placement.key, launch=launch) for _ in range(placement.replicas)]
 
     def _log_folder(self, given: str | None) -> Path:

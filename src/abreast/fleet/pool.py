@@ -149,7 +149,7 @@ class Pool:
         if len({info.engine == "builtin" for info in infos}) > 1:
             raise UsageError("builtin servers and other engines' cannot share a fleet")
         notes = [note for info in infos for note in info.notes]
-        alike = all(balance.kind(info) == balance.kind(first) for info in infos)
+        alike = all(info.kind == first.kind for info in infos)
         if not alike:
             notes.append("the replicas differ in engine, version, device or dtype")
         slots = sum(replica.slots for replica in self.replicas)

@@ -26,6 +26,7 @@ State = Literal["starting", "ready", "restarting", "failed", "closed"]
 
 _START_SECONDS = 1800.0  # long enough to download a large model
 _LISTEN_SECONDS = 3.0  # for an attached server to be there at all, unless a timeout is given
+_LOADING = "it is loading"
 _TRIES_BEFORE_FAILED = 3
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 _STEADY_SECONDS = 10.0  # a life this long starts the back-off afresh
@@ -65,7 +66,7 @@ class Replica:
     def __init__(self, index: int, origin: Origin, settings: FleetSettings) -> None:
         self.index, self.origin, self._settings = index, origin, settings
         self.state: State = "starting"
-        self.reason: str | None = "it is loading"
+        self.reason: str | None = _LOADING
         self.on_change: Callable[[], None] = lambda: None
         self.restarts = 0
         self.log_cited = False  # a message has pointed to its log, which must therefore stay
@@ -165,7 +166,7 @@ class Replica:
             self._life = self.origin.launch(self.origin.log)
             await self._life.start(self._report)
             self.url = self._life.url
-            self._report("it is loading")
+            self._report(_LOADING)
             await self._life.ends_within(0.05)  # the other replicas start meanwhile
         from abreast.fleet.link import Link
         from abreast.fleet.watch import Watch
@@ -181,15 +182,24 @@ class Replica:
         before = info if self.state == "starting" else self.info
         if (info.name, info.engine) != (before.name, before.engine):
             raise ReplicaError(f"{self.url} now serves {info.name}, on {info.engine}")
+        if self._life and before.exact and info.kind != before.kind:
+            raise ReplicaError(
+                f"{self} came back on {info.device} with {info.versions}, where it would give "
+                f"other answers than on {before.device} with {before.versions}"
+            )
         self.info = info
         self.watch = Watch(self.remote, self._settings.stall_timeout, self.jobs)
 
     async def _wait_for_launched(self, link: "Link", life: Life) -> "Remote":
         from abreast.fleet.connect import connect
+        from abreast.fleet.link import NotListening
+        from abreast.wire.failures import Busy
 
         while True:
-            with contextlib.suppress(ReplicaError):
+            try:
                 return await connect(link, self._settings)
+            except ReplicaError as error:  # anything else may be a firewall
+                self._report(_LOADING if isinstance(error, NotListening | Busy) else str(error))
             if await life.ends_within(life.poll_seconds):
                 kind = UsageError if life.status == 2 else ReplicaError
                 raise kind(f"{self} did not start: {life.ending()}{self._log_tail()}")

@@ -35,6 +35,12 @@ class MathGrader:
             self.fingerprint = f"{self.name}/{_RULES}/math-verify {version('math-verify')}"
         except PackageNotFoundError:
             raise UsageError(f"the {self.name} grader needs `pip install math-verify`") from None
+        # lighteval's pins bring 0.5.2, with which equal answers would count as wrong.
+        if tuple(map(int, re.findall(r"\d+", version("math-verify"))[:2])) < (0, 8):
+            raise UsageError(
+                f"the {self.name} grader needs math-verify 0.8 or later, not "
+                f"{version('math-verify')}: use an environment without lighteval, which pins it"
+            )
         self._strict, self._seconds = strict, seconds
         self._workers = Workers("abreast.graders.symbolic", seconds)
         self.slots = self._workers.size

@@ -52,7 +52,7 @@ class AbreastLM(TemplateLM):  # type: ignore[misc]
         arguments = ModelArgs(given)
         for name in arguments.keys.keys() & _LIGHTEVAL_ONLY.keys():
             raise UsageError(f"{name} is lighteval's; in lm-eval use {_LIGHTEVAL_ONLY[name]}")
-        _place(arguments, self._options.device)
+        _choose_device(arguments, self._options.device)
         self._sampling = arguments.sampling
         self._backend = Backend(arguments)
         self.fleet, self.tokenizer = self._backend.fleet, self._backend.tokenizer
@@ -144,7 +144,7 @@ def _take_options(given: dict[str, Any]) -> _Options:
     return options
 
 
-def _place(arguments: ModelArgs, device: str) -> None:
+def _choose_device(arguments: ModelArgs, device: str) -> None:
     """lm-eval's default, cuda:0, cannot be told from a choice, so it leaves the fleet all GPUs."""
     keys = arguments.keys
     if device == "cpu" and keys.get("engine", "builtin") == "builtin" and "url" not in keys:

@@ -127,6 +127,8 @@ def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
             continue
         if _TYPES[name] is str and type(value) is int:  # lm-eval reads revision=1000 as a number
             value = str(value)
+        if name == "ray" and value in (True, "True", "true"):
+            value = "auto"
         try:
             keys[name] = msgspec.convert(value, _TYPES[name], strict=False)
         except msgspec.ValidationError as error:

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import logging
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,8 @@ import msgspec
 from abreast.errors import UsageError
 from abreast.model import Model
 from abreast.runs.folder import digest
+
+log = logging.getLogger(__name__)
 
 _SETTINGS = ("engine", "engine_command", "dtype", "max_context", "deterministic")
 # Engine arguments that trade speed and memory. Any other is taken to change answers.
@@ -61,6 +64,12 @@ async def identify(model: Model) -> dict[str, Any]:
     if not basis["weights"] or basis["lora"] == "":
         await model.info()  # starting the model downloads it
         basis = await asyncio.to_thread(_launched, settings)
+    if settings.get("ray") and not basis["weights"]:
+        log.warning(
+            "%s is only on other nodes, so this run knows it by name and would not notice other "
+            "weights: choose a new --out when they change",
+            settings["model"],
+        )
     return basis
 
 

@@ -21,6 +21,7 @@ from abreast.fleet.settings import FleetSettings
 
 log = logging.getLogger(__name__)
 
+REMEDY = "Ask for fewer --replicas, or wait for room with --start-timeout"
 _LAG_SECONDS = 5  # for Ray to notice that an earlier actor has ended
 
 
@@ -37,35 +38,49 @@ class Placement:
         self.settings = settings
         self.key = secrets.token_hex(24)
         self._need = {"CPU": 1}
-        if not settings.on_cpu and any(node.total.get("GPU") for node in nodes):
+        if _uses_gpus(settings, nodes):
             self._need = {"GPU": settings.tensor_parallel, "CPU": 1}
         usual = self._room(nodes) if "GPU" in self._need else len(settings.ray_nodes)
         self.replicas = settings.replicas or usual or 1
         self._sharers = math.ceil(self.replicas / max(1, len(nodes)))
         self._seats: set[tuple[str, int]] = set()
-        # The first starts were judged together, before any of them took its share.
-        self._first: tuple[list[Node], str | None] = nodes, None
-        self._asked = 0
+        self._unstarted = self.replicas  # of the first starts, whose room `plan` checks together
+        self.shortage: str | None = None  # what those starts are waiting on
 
     @classmethod
     async def plan(cls, settings: FleetSettings) -> Self:
-        placement = cls(settings, await aside(lambda: _nodes(settings.ray_nodes, all_needed=True)))
-        nodes, _ = placement._first = await placement._look(placement.replicas)
-        replicas = _amounts({"replica": placement.replicas})
-        log.info("placing %s on Ray, over %s", replicas, _amounts({"node": len(nodes)}))
+        nodes = await aside(lambda: _nodes(settings.ray_nodes, all_needed=True))
+        placement = cls(settings, nodes)
+        if shortage := await placement._require_room(placement.replicas):
+            log.warning("%s. Waiting for more", shortage)
+            placement.shortage = shortage
+        log.info(
+            "placing %s on Ray, with %s, over %s",
+            _amounts({"replica": placement.replicas}),
+            f"{_amounts({'GPU': gpus})} each" if (gpus := placement._need.get("GPU")) else "no GPU",
+            _amounts({"node": len(nodes)}),
+        )
         return placement
 
-    async def place(self) -> tuple[dict[str, Any], str | None]:
-        """The options for one more actor, and the shortage that it will wait on, if any."""
-        self._asked += 1
-        nodes, shortage = self._first if self._asked <= self.replicas else await self._look(1)
+    async def actor_options(self) -> dict[str, Any]:
+        """For one more actor. Raises if there is no room for it."""
+        if self._unstarted:
+            self._unstarted -= 1
+        else:
+            self.shortage = None
+            await self._require_room(1)
         # Naming a strategy also keeps the actor out of any placement group that our caller is in.
         options: dict[str, Any] = {"scheduling_strategy": "SPREAD"}
         options |= {"num_cpus": self._need["CPU"], "num_gpus": self._need.get("GPU", 0)}
         if self.settings.ray_nodes:
-            listed = ",".join(node.id for node in nodes)
+            listed = ",".join(node.id for node in await self._look())
             options["label_selector"] = {"ray.io/node-id": f"in({listed})"}
-        return options, shortage
+        return options
+
+    async def lack(self, replicas: int) -> str | None:
+        """What is asked and what is free, if that many more replicas do not fit."""
+        nodes = await self._look()
+        return self._describe(replicas, nodes) if self._room(nodes) < replicas else None
 
     @contextlib.contextmanager
     def seat(self, node: str) -> Iterator[tuple[int, int]]:
@@ -77,19 +92,17 @@ class Placement:
         finally:
             self._seats.remove((node, seat))
 
-    async def _look(self, replicas: int) -> tuple[list[Node], str | None]:
+    async def _require_room(self, replicas: int) -> str | None:
         """Refuse what does not fit. With a start timeout, an autoscaler gets its chance instead."""
         for _ in range(_LAG_SECONDS):
-            nodes = await aside(lambda: _nodes(self.settings.ray_nodes))
-            if self._room(nodes) >= replicas:
-                return nodes, None
-            if nodes and self.settings.start_timeout:
-                return nodes, self._shortage(replicas, nodes)
+            lack = await self.lack(replicas)
+            if not lack or (self.settings.start_timeout and await self._look()):
+                return lack
             await asyncio.sleep(1)
-        raise UsageError(
-            f"{self._shortage(replicas, nodes)}. Ask for fewer --replicas, "
-            "or wait for room with --start-timeout"
-        )
+        raise UsageError(f"{lack}. {REMEDY}")
+
+    async def _look(self) -> list[Node]:
+        return await aside(lambda: _nodes(self.settings.ray_nodes))
 
     def _room(self, nodes: list[Node]) -> int:
         return sum(
@@ -97,7 +110,7 @@ class Placement:
             for node in nodes
         )
 
-    def _shortage(self, replicas: int, nodes: list[Node]) -> str:
+    def _describe(self, replicas: int, nodes: list[Node]) -> str:
         asked = _amounts({name: count * replicas for name, count in self._need.items()})
         free = _amounts({n: sum(node.free.get(n, 0) for node in nodes) for n in self._need})
         total = _amounts({n: sum(node.total.get(n, 0) for node in nodes) for n in self._need})
@@ -107,6 +120,12 @@ class Placement:
             f"It had {free} free, of {total} on {_amounts({'node': len(nodes)})}, "
             f"which is room for {self._room(nodes)}"
         )
+
+
+def _uses_gpus(settings: FleetSettings, nodes: list[Node]) -> bool:
+    """They may be asked for before any node with GPUs has joined."""
+    asked = settings.tensor_parallel > 1 or settings.engine_options().get("device") == "cuda"
+    return not settings.on_cpu and (asked or any(node.total.get("GPU") for node in nodes))
 
 
 def _amounts(counts: dict[str, float]) -> str:

@@ -5,6 +5,7 @@ import contextlib
 import importlib.util
 import logging
 import os
+import socket
 import sys
 import threading
 from collections.abc import Callable
@@ -79,8 +80,8 @@ async def _check(address: str) -> None:
     host, _, port = address.rpartition(":")
     if not host or "/" in host or not port.isdecimal() or int(port) > 65535:
         raise UsageError(
-            f"--ray takes the HOST:PORT that `ray start` prints, not {address!r}. Run abreast on "
-            "one of the cluster's nodes: its requests go straight to the replicas"
+            f"--ray, or else RAY_ADDRESS, takes the HOST:PORT that `ray start` prints, not "
+            f"{address!r}. Run abreast on one of that cluster's nodes"
         )
     try:
         _, writer = await asyncio.open_connection(host.strip("[]"), int(port))
@@ -93,11 +94,13 @@ def _connect(address: str) -> None:
     global _address
     # Ray's handler would answer SIGTERM, which asks a server to drain, with a stack dump.
     os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")
+    # Under `uv run`, Ray would upload the working folder, with its checkpoints and runs.
+    os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
     import ray
 
     if ray.is_initialized():
         joined = ray.get_runtime_context().gcs_address
-        if address not in ("auto", _address) and _port(address) != _port(joined):
+        if address not in ("auto", _address) and not _is_same(address, joined):
             raise UsageError(f"this process is part of the Ray cluster at {joined}, not {address}")
         return
     try:
@@ -111,6 +114,8 @@ def _connect(address: str) -> None:
     _address = address
 
 
-def _port(address: str) -> str:
-    """A host has many names, so only ports are compared."""
-    return address.rpartition(":")[2]
+def _is_same(given: str, joined: str) -> bool:
+    (host, _, port), (head, _, head_port) = given.rpartition(":"), joined.rpartition(":")
+    with contextlib.suppress(OSError, UnicodeError):
+        host = socket.gethostbyname(host)
+    return port == head_port and (host == head or host.startswith("127."))

@@ -108,15 +108,20 @@ def template_fields(request: Request) -> dict[str, Any]:
     return fields | ({"chat_template_kwargs": rest} if rest else {})
 
 
+def find_program(name: str) -> str | None:
+    """Beside this Python, whose environment need not be activated, or else on the path."""
+    folders = [os.path.dirname(sys.executable), *os.get_exec_path()]
+    return shutil.which(name, path=os.pathsep.join(folders))
+
+
 def executable(settings: FleetSettings, usual: str) -> list[str]:
     """The words of `--engine-command`, or else the usual program."""
     given = os.path.expanduser(settings.engine_command or usual)
-    search = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
     try:
         program, *words = [given] if os.path.exists(given) else shlex.split(given)
     except ValueError:
         program, words = given, []
-    if not (found := shutil.which(program, path=search)):
+    if not (found := find_program(program)):
         raise UsageError(
             f"cannot find the program {program!r}: install {settings.engine}, "
             "or give its executable with --engine-command"

@@ -25,6 +25,11 @@ def _exact_in_bfloat16() -> bool:
     return has_bfloat16() and not torch.cpu._is_amx_tile_supported()
 
 
+def instructions() -> str:
+    """What decides the kernels that this processor gets, ours and torch's."""
+    return torch.backends.cpu.get_cpu_capability() + " with bfloat16" * _exact_in_bfloat16()
+
+
 class Weight:
     """A linear layer. With an activation, its rows are a gate's followed by an up projection's."""
 

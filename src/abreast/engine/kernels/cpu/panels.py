@@ -21,10 +21,11 @@ from abreast.engine.kernels.cpu.simd import LANES, flat, function, kernel, load,
 _FEATURES = get_host_cpu_features().split(",")
 # The floats in a register, and the rows in a tile. Two sums for each row must fit the registers.
 _REGISTER, _TALL = (16, 11) if "+avx512f" in _FEATURES else (8, 6)
-_SHORT = _TALL // 3 + 1
 _WIDTH = 2 * _REGISTER  # columns in a panel
+_STRIP = 32  # columns that a thread takes at a time
 _BAND = 12  # tiles that pass one panel in a row, so that their inputs stay in the L2 cache
 _PREFETCH = 4096  # bytes of weights to ask for ahead of their use
+_FLOATS, _INTS = (ir.VectorType(kind, _REGISTER) for kind in (ir.FloatType(), ir.IntType(32)))
 _NO_BIAS = np.empty(0, np.float32)
 
 
@@ -52,53 +53,44 @@ class Panels:
         out = x.new_empty(*x.shape[:-1], self._n)
         target = flat(out)
         added = target[:0] if residual is None else flat(residual.contiguous())
-        _multiply(flat(x.contiguous()), self._k, self._panels, self._n, self._bias, added, target)
+        operands = self._panels, self._n, self._bias, added, target
+        _multiply(flat(x.contiguous()), self._k, torch.get_num_threads(), *operands)
         return out
 
 
-def _tile_product(rows: int) -> Any:
-    """Sums [k, rows] times a panel into [rows, width], each sum in the order of k."""
-    floats, ints = (ir.VectorType(kind, _REGISTER) for kind in (ir.FloatType(), ir.IntType(32)))
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        x, panel, out = (
-            context.make_array(kind)(context, builder, array).data
-            for kind, array in zip(signature.args[:3], args, strict=False)
-        )
-        kind = ir.FunctionType(floats, [floats] * 3)
-        fma = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fma.v{_REGISTER}f32")
-        words = builder.bitcast(panel, ints.as_pointer())
-        sums = [cgutils.alloca_once_value(builder, floats(None)) for _ in range(2 * rows)]
-        with cgutils.for_range(builder, args[3]) as loop:
-            k = loop.index
-            ahead = builder.add(k, k.type(_PREFETCH // (4 * _REGISTER)))
-            _prefetch(builder, builder.gep(words, [ahead]))
-            halves = _widen(builder, builder.gep(words, [k]), ints)
-            inputs = builder.gep(x, [builder.mul(k, k.type(rows))])
-            for row in range(rows):
-                value = builder.load(builder.gep(inputs, [k.type(row)]))
-                value = builder.insert_element(floats(None), value, k.type(0))
-                value = builder.shuffle_vector(value, value, ints(None))
-                for total, half in zip(sums[2 * row :], halves, strict=False):
-                    weights = builder.bitcast(half, floats)
-                    builder.store(builder.call(fma, [value, weights, builder.load(total)]), total)
-        vectors = builder.bitcast(out, floats.as_pointer())
-        for index, total in enumerate(sums):
-            builder.store(builder.load(total), builder.gep(vectors, [k.type(index)]), align=1)
-
-    return intrinsic(lambda _, x, panel, out, k: (types.void(x, panel, out, types.intp), build))
+def _emit_product(builder: Any, rows: int, x: Any, panel: Any, out: Any, depth: Any) -> None:
+    kind = ir.FunctionType(_FLOATS, [_FLOATS] * 3)
+    fma = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fma.v{_REGISTER}f32")
+    words = builder.bitcast(panel, _INTS.as_pointer())
+    sums = [cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in range(2 * rows)]
+    with cgutils.for_range(builder, depth) as loop:
+        k = loop.index
+        ahead = builder.add(k, k.type(_PREFETCH // (4 * _REGISTER)))
+        _prefetch(builder, builder.gep(words, [ahead]))
+        halves = _widen(builder, builder.gep(words, [k]))
+        inputs = builder.gep(x, [builder.mul(k, k.type(rows))])
+        for row in range(rows):
+            value = builder.load(builder.gep(inputs, [k.type(row)]))
+            value = builder.insert_element(_FLOATS(None), value, k.type(0))
+            value = builder.shuffle_vector(value, value, _INTS(None))
+            for total, half in zip(sums[2 * row :], halves, strict=False):
+                weights = builder.bitcast(half, _FLOATS)
+                builder.store(builder.call(fma, [value, weights, builder.load(total)]), total)
+    vectors = builder.bitcast(out, _FLOATS.as_pointer())
+    for index, total in enumerate(sums):
+        builder.store(builder.load(total), builder.gep(vectors, [depth.type(index)]), align=1)
 
 
-def _widen(builder: Any, address: Any, ints: Any) -> tuple[Any, Any]:
+def _widen(builder: Any, address: Any) -> tuple[Any, Any]:
     """The low and the high bfloat16 of each word, as the bits of float32."""
     pairs = builder.load(address, align=1)
     if _REGISTER == 16:
-        return builder.shl(pairs, ints(16)), builder.and_(pairs, ints(-65536))
+        return builder.shl(pairs, _INTS(16)), builder.and_(pairs, _INTS(-65536))
     # With AVX2 a mask becomes a blend, which takes turns from the multipliers and costs a fifth
     # of the speed. So the high halves are loaded again, as low ones.
     later = builder.gep(builder.bitcast(address, cgutils.voidptr_t), [ir.IntType(32)(2)])
     again = builder.load(builder.bitcast(later, address.type), align=1)
-    return builder.shl(pairs, ints(16)), builder.shl(again, ints(16))
+    return builder.shl(pairs, _INTS(16)), builder.shl(again, _INTS(16))
 
 
 def _prefetch(builder: Any, address: Any) -> None:
@@ -108,60 +100,89 @@ def _prefetch(builder: Any, address: Any) -> None:
     builder.call(prefetch, [builder.bitcast(address, cgutils.voidptr_t), word(0), word(3), word(1)])
 
 
-_one_row, _pair_tile, _short_tile, _tall_tile = map(_tile_product, (1, 2, _SHORT, _TALL))
+@intrinsic
+def _product(_: Any, tile: Any, panel: Any, out: Any, k: Any, rows: Any) -> Any:
+    """Sums a [k, rows] tile times a panel into [rows, width], each sum in the order of k."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        arrays = [
+            context.make_array(kind)(context, builder, array).data
+            for kind, array in zip(signature.args[:3], args, strict=False)
+        ]
+        for height in range(1, _TALL + 1):
+            with builder.if_then(builder.icmp_signed("==", args[4], args[4].type(height))):
+                _emit_product(builder, height, arrays[0], arrays[1], arrays[2], args[3])
+
+    return types.void(tile, panel, out, types.intp, types.intp), build
+
+
+@intrinsic
+def _take_next(_: Any, counter: Any) -> Any:
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        address = context.make_array(counter)(context, builder, args[0]).data
+        return builder.atomic_rmw("add", address, address.type.pointee(1), "monotonic")
+
+    return types.intp(counter), build
 
 
 @function
-def _height(rows_left: int) -> int:
-    return _TALL if rows_left > _SHORT else _SHORT if rows_left > 2 else rows_left
-
-
-@function
-def _transpose(x: Any, k: int, top: int, tile: Any) -> None:
-    m, source = len(x) // k, np.empty(k, np.float32)
-    height = _height(m - top)
+def _transpose(x: Any, k: int, top: int, bottom: int, tile: Any) -> None:
+    source, height = np.empty(k, np.float32), bottom - top
     for row in range(height):
-        start = min(top + row, m - 1) * k
         for at in range(0, k, LANES):
-            store(source, at, k - at, load(x, start + at, k - at))
+            store(source, at, k - at, load(x, (top + row) * k + at, k - at))
         for at in range(k):
             tile[np.uintp(at * height + row)] = source[at]
 
 
 @function
-def _sweep(
-    tiles: Any, top: int, panel: Any, left: int, n: int, bias: Any, added: Any, out: Any
+def _write(
+    sums: Any, top: int, bottom: int, left: int, n: int, bias: Any, added: Any, out: Any
 ) -> None:
-    sums, m, k = np.empty(_TALL * _WIDTH, np.float32), len(out) // n, tiles.shape[1] // _TALL
-    for tile in tiles:
-        height = _height(m - top)
-        if height == _TALL:
-            _tall_tile(tile, panel, sums, k)
-        elif height == _SHORT:
-            _short_tile(tile, panel, sums, k)
-        elif height == 2:
-            _pair_tile(tile, panel, sums, k)
-        else:
-            _one_row(tile, panel, sums, k)
-        for row in range(min(height, m - top)):
-            for column in range(left, left + _WIDTH, LANES):
-                at, count = (top + row) * n + column, n - column
-                vector = load(sums, row * _WIDTH + column - left, LANES)
-                if len(bias):
-                    vector = vector + load(bias, column, count)
-                if len(added):
-                    vector = vector + load(added, at, count)
-                store(out, at, count, vector)
-        top += _TALL
+    for row in range(top, bottom):
+        for column in range(left, left + _WIDTH, LANES):
+            at, count = row * n + column, n - column
+            vector = load(sums, (row - top) * _WIDTH + column - left, LANES)
+            if len(bias):
+                vector = vector + load(bias, column, count)
+            if len(added):
+                vector = vector + load(added, at, count)
+            store(out, at, count, vector)
+
+
+@function
+def _work(
+    counter: Any, tiles: Any, tops: Any, panels: Any, n: int, bias: Any, added: Any, out: Any
+) -> None:
+    """Take strips until none is left. Fixed shares would wait for a core that others use too."""
+    sums = np.empty(_TALL * _WIDTH, np.float32)
+    k, strips = tiles.shape[1] // _TALL, -(-n // _STRIP)
+    while True:
+        band, strip = divmod(_take_next(counter), strips)
+        if band * _BAND >= len(tiles):
+            return
+        for left in range(strip * _STRIP, min(n, (strip + 1) * _STRIP), _WIDTH):
+            for index in range(band * _BAND, min(len(tiles), (band + 1) * _BAND)):
+                top, bottom = tops[index], tops[index + 1]
+                _product(tiles[index], panels[left * k :], sums, k, bottom - top)
+                _write(sums, top, bottom, left, n, bias, added, out)
+
+
+@function
+def _tops(m: int) -> Any:
+    """Each tile's first row, and then m. Heights are even, since a low tile is nearly as slow."""
+    count = -(-m // _TALL)
+    return np.array([index * m // max(1, count) for index in range(count + 1)])
 
 
 @kernel
-def _multiply(x: Any, k: int, panels: Any, n: int, bias: Any, added: Any, out: Any) -> None:
-    tiles = np.empty((-(-(len(x) // k) // _TALL), k * _TALL), np.float32)
+def _multiply(
+    x: Any, k: int, threads: int, panels: Any, n: int, bias: Any, added: Any, out: Any
+) -> None:
+    tops, counter = _tops(len(x) // k), np.empty(1, np.intp)
+    counter[0] = 0  # np.zeros would be a parallel loop of its own
+    tiles = np.empty((len(tops) - 1, k * _TALL), np.float32)
     for index in prange(len(tiles)):
-        _transpose(x, k, np.intp(index) * _TALL, tiles[index])
-    for first in range(0, len(tiles), _BAND):
-        band = tiles[first : first + _BAND]
-        for index in prange(-(-n // _WIDTH)):
-            left = np.intp(index) * _WIDTH
-            _sweep(band, first * _TALL, panels[left * k :], left, n, bias, added, out)
+        _transpose(x, k, tops[index], tops[np.intp(index) + 1], tiles[index])
+    for _ in prange(threads):
+        _work(counter, tiles, tops, panels, n, bias, added, out)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -10,17 +11,20 @@ from typing import Any
 import ray
 from ray.exceptions import ActorUnschedulableError, RayError
 
+from abreast.blocking import abandon
 from abreast.errors import ReplicaError, UsageError
 from abreast.fleet import keeper
 from abreast.fleet.cluster.actor import Order, ReplicaActor
-from abreast.fleet.cluster.placement import Placement
+from abreast.fleet.cluster.placement import REMEDY, Placement
 from abreast.fleet.cluster.session import aside, is_joined
 from abreast.fleet.launch import Life
 
 _Actor: Any = ray.remote(ReplicaActor)
+# An actor that is starting holds its resources already, so it looks like one that has no room.
+_LOOK_SECONDS, _MOST_LOOKS = 5.0, 18
 
 
-class Placed(Life):
+class ActorLife(Life):
     """Every life has a new actor, wherever there is room. Ray ends it when this process ends."""
 
     poll_seconds = 0.25  # there may be hundreds
@@ -35,11 +39,9 @@ class Placed(Life):
 
     async def start(self, report: Callable[[str], None]) -> None:
         placement = self._placement
-        options, shortage = await placement.place()
-        report(shortage or "Ray has not started its actor yet")
-        self._actor = _Actor.options(**options).remote()
+        self._actor = _Actor.options(**await placement.actor_options()).remote()
         try:
-            self.node = await self._actor.node.remote()
+            self.node = await self._wait_for_node(report)
             seat, sharers = self._seat.enter_context(placement.seat(self.node))
             order = Order(
                 settings=placement.settings,
@@ -50,7 +52,7 @@ class Placed(Life):
             )
             started = await self._actor.start.remote(order)
         except ActorUnschedulableError:  # no node of those named could ever hold it
-            raise UsageError(shortage or "the named Ray nodes cannot hold a replica") from None
+            raise UsageError(await placement.lack(1) or "the named Ray nodes are gone") from None
         except RayError as error:
             raise ReplicaError(_start_failure(error)) from None
         if isinstance(started, UsageError):
@@ -73,6 +75,22 @@ class Placed(Life):
 
     def ending(self) -> str:
         return self._loss or super().ending()
+
+    async def _wait_for_node(self, report: Callable[[str], None]) -> str:
+        """The room that was there may have gone to another job that started at the same time."""
+        placement, node = self._placement, asyncio.ensure_future(self._actor.node.remote())
+        report(placement.shortage or "Ray has not started its actor yet")
+        try:
+            for look in itertools.count(1):
+                if (await asyncio.wait([node], timeout=_LOOK_SECONDS))[0]:
+                    break
+                if not placement.shortage and (lack := await placement.lack(1)):
+                    report(lack)
+                    if look >= _MOST_LOOKS and not placement.settings.start_timeout:
+                        raise ReplicaError(f"{lack}: another job took the rest. {REMEDY}")
+            return str(node.result())
+        finally:
+            abandon(node)
 
     async def _follow(self) -> None:
         """Copy the log here, where it outlasts the node, until the process or the actor ends."""

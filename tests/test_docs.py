@@ -1,0 +1,120 @@
+"""The manual's examples, read from its pages.
+
+Every command is parsed. Every Python example is run, with a tiny model in place of the one that it
+names, except those that need another package.
+"""
+
+import ast
+import asyncio
+import inspect
+import re
+import shlex
+from pathlib import Path
+
+import openai
+import pytest
+import typer
+from PIL import Image
+
+import abreast
+from abreast.cli import build_app
+from abreast.cli.arguments import respell
+from abreast.server.app import listening
+from abreast.server.rewards.service import RewardService
+from abreast.server.settings import ServerSettings
+from tests.engine.tiny import save_model
+from tests.fakes.command import abreast as command
+from tests.fakes.serving import ROOT
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(language):
+    """Each fenced block, by its page and its number there."""
+    pattern = re.compile(rf"^```{language}\n(.*?)^```", re.MULTILINE | re.DOTALL)
+    return {
+        f"{page.stem}-{number}": text
+        for page in PAGES
+        for number, text in enumerate(pattern.findall(page.read_text()), 1)
+    }
+
+
+def commands():
+    lines = "".join([*blocks("sh").values(), *blocks("console").values()]).replace("\\\n", "")
+    return sorted(set(re.findall(r"^(?:\$ )?abreast (.*)", lines, re.MULTILINE)))
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), (path, anchor)
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"{page.name})" not in readme] == []
+
+
+def test_every_command_is_understood(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("editscore_7B.yml").write_text("reward: {model_name_or_path: m}")
+    known = typer.main.get_command(build_app()).commands
+    assert len(commands()) > 30
+    for line in commands():
+        name, *words = respell(shlex.split(line, comments=True))
+        known[name].make_context(name, words)
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    folder = save_model("smolvlm", tmp_path_factory.mktemp("model"))
+    with abreast.Fleet(folder, engine_args={"cache_tokens": 1 << 14}) as fleet:
+        yield fleet
+
+
+@pytest.fixture
+async def url(fleet, tmp_path, monkeypatch):
+    """A server with the model and the math reward, and a folder with the files that pages name."""
+    monkeypatch.chdir(tmp_path)
+    Path("examples").symlink_to(ROOT / "examples")
+    Image.new("RGB", (32, 32)).save("a.png")
+    Path("edits.jsonl").write_text('{"prompt": "p", "images": ["a.png"], "edited_image": "a.png"}')
+    await abreast.aevaluate(fleet, "examples/arithmetic.jsonl", out="runs/RUN", max_tokens=2)
+    grader = abreast.load_grader("math")
+    service = RewardService(fleet, ServerSettings(port=0), grader, 0.0)
+    await service.load()
+    async with listening(service) as url:
+        yield url
+    await grader.aclose()
+
+
+@pytest.mark.parametrize("name", sorted(blocks("python").keys() - {"harnesses-1"}))
+async def test_python_examples_run(url, monkeypatch, name):
+    def attached(*arguments, real=abreast.Fleet, **keywords):
+        real(*arguments, **keywords)  # it checks them, and starts nothing
+        return real(url=url)
+
+    monkeypatch.setattr(abreast, "Fleet", attached)
+    picture = Image.new("RGB", (32, 32))
+    scope = {"abreast": abreast, "openai": openai, "source": picture, "edited": picture}
+    text = blocks("python")[name].replace("http://127.0.0.1:8000", url)
+    code = compile(text, name, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    if code.co_flags & inspect.CO_COROUTINE:
+        await eval(code, scope)
+    else:
+        await asyncio.to_thread(exec, code, scope)
+
+
+async def test_the_task_file_and_the_grader_function_work(fleet, url):
+    Path("task.yaml").write_text(blocks("yaml")["data-1"])
+    Path("questions.csv").write_text("Frage,Antwort,topic\nWhat colour is grass?,Green,plants\n")
+    Path("rules.py").write_text(blocks("python")["graders-1"])
+    for flags in ([], ["--grader", "rules.py:mentions"]):
+        ended = await command("eval", fleet.settings.model, "task.yaml", "--url", url, *flags)
+        assert ended.status == 0 and "plants" in ended.out, ended.err
