@@ -11,8 +11,9 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/abreast eval HuggingFaceTB/SmolLM2-135M-Instruct examples/arithmetic.jsonl --max-tokens 128 --by topic
 
+# A file's tests stay in one process, since they share engines and clusters.
 test: .venv/installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses $$(nproc) --maxprocesses 4 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .
