@@ -88,6 +88,7 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkn
     generated: tuple[int, ...] = ()
     return_prompt_token_ids: bool = False
     # Tokens after the first are gathered for this long before they are sent as one chunk.
+    # A fleet of more than four replicas stretches 0.25 or more in proportion, up to 8.
     chunk_seconds: float = 0.25
 
     def __post_init__(self) -> None:

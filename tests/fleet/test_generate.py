@@ -44,6 +44,13 @@ async def test_samples_differ_and_repeat(stage):
     assert await texts() == first
 
 
+async def test_a_large_fleet_gathers_longer_chunks_unless_they_are_live(stage):
+    model = FakeModel()
+    fleet = await stage.attach(*[await stage.serve(model) for _ in range(8)])
+    await fleet.agenerate([Request(prompt="a", chunk_seconds=s) for s in (0, 0.02, 0.25, 6, 60)])
+    assert sorted(request.chunk_seconds for request in model.requests) == [0, 0.02, 0.5, 8, 60]
+
+
 async def test_one_bad_prompt_loses_no_other_reply(stage):
     fleet = await stage.attach(await stage.serve(FakeModel(context=16)))
     with pytest.raises(RequestError, match="prompt 1: the prompt has 20 tokens") as caught:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import math
 import resource
 import shutil
@@ -17,6 +18,8 @@ from abreast.fleet.launch import Address
 from abreast.fleet.process import Process, reserve_port
 from abreast.fleet.replica import Origin
 from abreast.fleet.settings import FleetSettings
+
+log = logging.getLogger(__name__)
 
 _UNREPORTED_SLOTS = 128
 
@@ -41,6 +44,8 @@ class Origins:
         for index, origin in enumerate(origins):
             origin.slots = slots or _unreported_slots(settings, len(origins))
             origin.log = folder / f"replica-{index}.log"
+        count = f"{len(origins)} {settings.engine} replica{'s' * (len(origins) > 1)}"
+        log.info("loading %s on %s; logs are in %s", settings.model, count, folder)
         return origins
 
     def close(self, keep_logs: bool) -> None:

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from abreast.fleet.relay import Call, Reply
 
 _PROMPT_FIELDS = ("messages", "prompt", "text", "input_ids")
+_FEW_REPLICAS = 4
+_UNHURRIED, _LONGEST_GATHER = 0.25, 8.0  # a request's chunk_seconds
 
 
 class Pool:
@@ -56,6 +58,7 @@ class Pool:
     async def answer(self, request: Request, emit: Callable[[Chunk], object]) -> None:
         job = job_for(request.messages or request.prompt, request.images)
         continues = self.info.engine == "builtin"
+        request = _gathered(request, len(self.replicas))
         generated = list(request.generated)
         finished = False
 
@@ -173,6 +176,14 @@ class Pool:
         await asyncio.gather(*tasks, return_exceptions=True)
         await asyncio.gather(*(replica.close() for replica in self.replicas))
         self._origins.close(keep_logs=any(replica.log_cited for replica in self.replicas))
+
+
+def _gathered(request: Request, replicas: int) -> Request:
+    """One process reads every chunk, so a larger fleet sends fewer, unless a reader is waiting."""
+    if replicas <= _FEW_REPLICAS or not _UNHURRIED <= request.chunk_seconds < _LONGEST_GATHER:
+        return request
+    seconds = min(_LONGEST_GATHER, request.chunk_seconds * replicas / _FEW_REPLICAS)
+    return replace(request, chunk_seconds=seconds)
 
 
 async def _counters(replica: Replica) -> dict[str, int]:
