@@ -40,7 +40,9 @@ def measure(tool, url, seed):
         saving = ["--save-result", "--result-dir", folder, "--result-filename", "result.json"]
         command = [TOOLS[tool], "bench", "serve", *FLAGS, *saving]
         command += ["--base-url", url, "--seed", str(seed)]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        ended = subprocess.run(command, capture_output=True, text=True)
+        if ended.returncode:
+            sys.exit(ended.stderr)
         return json.loads(Path(folder, "result.json").read_text())
 
 

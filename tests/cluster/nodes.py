@@ -38,7 +38,8 @@ class Cluster:
 
 @contextlib.contextmanager
 def ray_cluster():
-    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as home:
+    # Its sockets are in this folder, and a socket's path must be short.
+    with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as home:
         # Without this file the head asks cloud providers' metadata servers where it is running.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         models = os.getenv("HF_HOME") or str(Path.home() / ".cache/huggingface")
