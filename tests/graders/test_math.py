@@ -229,7 +229,7 @@ async def test_a_slow_call_gives_its_value_and_its_worker_is_replaced(tmp_path, 
     (tmp_path / "spinning.py").write_text(
         "import os\nwarm_up = dict\n"
         "def spin(is_slow):\n"
-        "    while is_slow and os.nice(0) < 19: pass\n"
+        "    while is_slow and os.getpriority(os.PRIO_PROCESS, 0) < 19: pass\n"
         "    return os.getpid()"
     )
     monkeypatch.syspath_prepend(tmp_path)
