@@ -16,6 +16,7 @@ from abreast.cli.groups import panel
 from abreast.cli.run_flags import RequestFlags
 from abreast.data.task import make_sampling
 from abreast.errors import UsageError
+from abreast.fleet.settings import server_url
 
 if TYPE_CHECKING:
     from abreast.bench.figures import Wanted
@@ -249,7 +250,7 @@ class VllmFlags:
         url = self.base_url
         if not url and (self.host or self.port or (serve and not flags.url)):
             host = self.host or "127.0.0.1"
-            url = f"http://{f'[{host}]' if ':' in host else host}:{self.port or 8000}"
+            url = server_url(host, self.port or 8000)
         return replace(
             flags,
             url=[*(flags.url or ()), url] if url else flags.url,

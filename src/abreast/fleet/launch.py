@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from abreast.fleet.devices import Place
+from abreast.fleet.settings import server_url
 
 _TAIL_LINES = 20
 
@@ -24,7 +25,7 @@ class Address(Struct, frozen=True):
 
     @property
     def url(self) -> str:
-        return f"http://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
+        return server_url(self.host, self.port)
 
 
 class Launch(Struct, frozen=True):

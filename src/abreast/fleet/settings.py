@@ -86,6 +86,10 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-").replace("engine-args", "engine-arg")
 
 
+def server_url(host: str, port: int) -> str:
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
+
+
 def server_root(url: str) -> str:
     """A server's address without the `/v1` or the route that users often give with it."""
     try:

@@ -13,6 +13,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from abreast.errors import UsageError
+from abreast.fleet.settings import server_url
 from abreast.server import admin, inference, native
 from abreast.server.metrics import Metrics
 from abreast.server.service import SERVICE, Service, error_response, log_unexpected
@@ -50,7 +51,7 @@ async def listening(service: Service) -> AsyncIterator[str]:
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
             raise UsageError(f"cannot listen on {host}:{port}: {cause}") from None
-        yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
+        yield server_url(host, runner.addresses[0][1])
     finally:
         await runner.cleanup()
 
