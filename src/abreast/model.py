@@ -94,6 +94,8 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkn
     def __post_init__(self) -> None:
         if (self.messages is None) == (self.prompt is None):
             raise RequestError("a request needs either messages or a prompt, and not both")
+        if not all(isinstance(image, bytes) for image in self.images):
+            raise RequestError("images must be a tuple of image files' bytes: read each file first")
 
 
 class Logprob(Struct, frozen=True, array_like=True):

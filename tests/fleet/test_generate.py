@@ -2,8 +2,10 @@ import asyncio
 import logging
 import subprocess
 import sys
+from collections import UserDict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
+from types import SimpleNamespace
 
 import pytest
 
@@ -65,8 +67,12 @@ async def test_one_bad_prompt_loses_no_other_reply(stage):
     ("prompts", "options", "message"),
     [
         ("text", {}, "list of prompts"),
+        (UserDict(input_ids=[[1]]), {}, "list of prompts"),  # as a tokenizer gives
+        (SimpleNamespace(columns=["prompt"]), {}, "one of its columns"),
         ([3], {}, "prompt 0 must be"),
-        (["a"], {"n": 0}, "at least 1"),
+        (["a"], {"n": 0}, "from 1 to"),
+        (["a"], {"n": 2.0}, "whole number"),
+        (["a"], {"n": 10**12}, "from 1 to"),
         (["a"], {"temprature": 1}, "temprature"),
         (["a"], {"top_p": 2}, "top_p must be"),
     ],
@@ -76,6 +82,12 @@ def test_bad_calls_are_refused_before_anything_starts(prompts, options, message)
     with pytest.raises(UsageError, match=message):
         fleet.generate(prompts, **options)
     assert fleet.workers() == []
+
+
+@pytest.mark.parametrize("images", [("cat.png",), (object(),), b"one file"])
+def test_an_image_must_be_bytes(images):
+    with pytest.raises(RequestError, match="images must be a tuple of image files' bytes"):
+        Request(prompt="a", images=images)
 
 
 def test_threads_and_running_loops_share_a_fleet(monkeypatch):

@@ -187,6 +187,8 @@ def test_bad_data_is_refused_before_the_model_is_asked_anything():
         evaluate(object(), ["a"])
     with pytest.raises(UsageError, match="row 0 cannot be written"):
         evaluate(object(), ["\ud83d"], grader=False)
+    with pytest.raises(UsageError, match="2 rows of 1,000,000,000,000 samples"):
+        evaluate(FakeModel(), echoes("a", "b"), samples=10**12)
     assert not list(Path().iterdir())
 
 

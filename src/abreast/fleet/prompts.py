@@ -1,6 +1,7 @@
 """The forms of prompt that `Fleet.generate` takes, as Requests."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from numbers import Integral
 from typing import Any
 
 import msgspec
@@ -13,13 +14,12 @@ from abreast.wire.content import split_images
 Prompt = str | list[Message] | list[int] | Request
 """One user turn, a conversation, token ids, or a whole Request."""
 
+_MOST_SAMPLES = 1_000_000  # of one prompt; each is held in memory from the start
+
 
 def to_requests(prompts: Iterable[Prompt], n: int, options: dict[str, Any]) -> list[Request]:
     """`n` Requests for each prompt, each with a seed of its own."""
-    if isinstance(prompts, str | dict | Request):
-        raise UsageError("generate takes a list of prompts: put this one in a list")
-    if n < 1:
-        raise UsageError(f"n must be at least 1, not {n}")
+    _check_call(prompts, n)
     if isinstance(options.get("stop"), str):
         options = options | {"stop": [options["stop"]]}
     shared = _changed(Sampling(), options)
@@ -36,6 +36,19 @@ def to_requests(prompts: Iterable[Prompt], n: int, options: dict[str, Any]) -> l
                 seed = sample_seed(seed, row, sample)
             requests.append(replace(request, sampling=replace(request.sampling, seed=seed)))
     return requests
+
+
+def _check_call(prompts: object, n: Any) -> None:
+    if isinstance(prompts, str | Request):
+        raise UsageError("generate takes a list of prompts: put this one in a list")
+    # Going through a mapping or a table gives its names, which would be answered as prompts.
+    if isinstance(prompts, Mapping) or hasattr(prompts, "columns"):
+        raise UsageError(
+            f"generate takes a list of prompts, not a {type(prompts).__name__}: "
+            "give one of its columns, or a list of conversations"
+        )
+    if not (isinstance(n, Integral) and 1 <= int(n) <= _MOST_SAMPLES):
+        raise UsageError(f"n must be a whole number from 1 to {_MOST_SAMPLES:,}, not {n!r}")
 
 
 def _changed(sampling: Sampling, options: dict[str, Any]) -> Sampling:

@@ -48,7 +48,7 @@ class Journal:
     def load(self, rows: int, samples: int) -> None:
         """Index the samples that this command covers, and drop a torn last line."""
         self._rows, self._samples = rows, samples
-        self._spans = array("q", bytes(8 * 4 * rows * samples))  # start and size of both entries
+        self._spans = array("q", [0]) * (4 * rows * samples)  # start and size of both entries
         self._answered = bytearray(rows * samples)
         self._end = 0
         for start, size, entry in self._entries():

@@ -20,6 +20,7 @@ from abreast.runs.judges import grader_record
 _PROMPT_SETTINGS = (
     "prompt_template", "system", "chat_template", "chat_template_kwargs", "processor_kwargs",
 )  # fmt: skip
+_MOST_SAMPLES = 100_000_000  # in one run; the journal's index takes 33 bytes of memory for each
 
 
 class Plan:
@@ -49,6 +50,11 @@ class Plan:
         self.samples = 0 if with_responses else self.task.samples
         self._labels = LabelKinds()
         self.fingerprint = self._scan()
+        if len(self.keys) * self.samples > _MOST_SAMPLES:
+            raise UsageError(
+                f"{len(self.keys):,} rows of {self.samples:,} samples are more than the "
+                f"{_MOST_SAMPLES:,} that a run can hold: lower --samples, or split the data"
+            )
         if self._spec is not False:
             self.grader = checked_grader(self.grader, self._labels, self.task.source or "the data")
 
