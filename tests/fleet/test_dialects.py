@@ -143,6 +143,15 @@ async def test_a_budget_that_does_not_fit_is_reduced_once_and_recorded(stage):
         await complete(fleet, ask("a", max_tokens=5000))
 
 
+async def test_a_budget_that_is_left_to_the_server_is_recorded(stage):
+    too_large = refusal(400, "max_tokens is too large: the maximum context length is 64 tokens")
+    choice = {"message": {"content": "4"}, "finish_reason": "stop"}
+    reply = web.json_response({"choices": [choice], "usage": {"prompt_tokens": 20}})
+    fleet, engine = await answering(stage, "any", too_large, reply)
+    assert (await complete(fleet, ask("a"))).reduced_max_tokens == 44
+    assert engine.bodies[1]["max_tokens"] is None
+
+
 @pytest.mark.parametrize(("content", "text"), [("12", "<think>hm</think>12"), (None, "<think>hm")])
 async def test_sglang_replies(stage, content, text):
     message = {"content": content, "reasoning_content": "hm"}

@@ -56,6 +56,20 @@ async def test_a_long_generation_is_not_a_stall(stage, sign):
     assert engine.prompts() == ["long"]
 
 
+@pytest.mark.parametrize("fault", ["left open", "cut"])
+async def test_a_stream_is_over_at_done(stage, fault):
+    async def lingers(http, _):
+        await send_stream(http, map(event, [piece("4", "stop"), "[DONE]"]))
+        if fault == "cut":
+            http.transport.abort()
+        await asyncio.Event().wait()
+
+    engine = await stage.engine(script=lingers)
+    fleet = await stage.attach(engine)
+    assert (await complete(fleet, ask("sum"))).text == "4"
+    assert engine.prompts() == ["sum"]
+
+
 @pytest.mark.parametrize(
     "ending", [[], ["[DONE]"], [{"error": {"message": "lost"}}, "[DONE]"], [piece(finish="abort")]]
 )
@@ -155,6 +169,16 @@ async def test_an_attached_server_that_goes_away_is_reported_and_awaited(stage):
     await until(lambda: states(fleet) == ["ready"])
 
 
+@pytest.mark.parametrize("fault", ["gone", "loading"])
+async def test_tokenizing_moves_on_from_a_server_that_is_down(stage, fault):
+    engines = [await stage.engine(pages={"/tokenize": {"tokens": [7]}}) for _ in range(2)]
+    fleet = await stage.attach(*engines)
+    engines[0].loading = True
+    if fault == "gone":
+        await engines[0].stop()
+    assert await fleet.tokenize(ask("a")) == [7]
+
+
 async def test_attaching_waits_for_a_server_that_is_loading(stage):
     engine = await stage.engine()
     engine.loading = True
@@ -169,6 +193,7 @@ async def test_attaching_names_what_is_wrong(stage):
     for settings, message in [
         ({}, "needs an API key"),
         ({"url_key": "barley"}, "refuses the API key"),
+        ({"url_key": "sesame\n"}, "key holds a line break"),
         ({"url_key": "sesame", "model": "other"}, "does not serve other; it serves fake"),
     ]:
         with pytest.raises(UsageError, match=message):

@@ -11,6 +11,8 @@ import psutil
 import pytest
 
 from abreast.cli import main
+from abreast.fleet import link
+from tests.fakes.engine import refusal
 from tests.fakes.serving import FAKE_VLLM, HEAR_CTRL_C, alive, chat, until
 
 CHAT = "/v1/chat/completions"
@@ -121,6 +123,35 @@ async def test_check_finds_a_proxy_in_the_way(stage, run, monkeypatch):
     assert (status, "add 127.0.0.1 to NO_PROXY" in output) == (1, True)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     assert (await run("check", engine.url))[0] == 0
+
+
+async def test_a_proxy_needs_no_scheme_and_a_dead_one_is_named(stage, run, monkeypatch):
+    engine, proxy = await stage.engine(), await stage.engine()
+    address = proxy.url.removeprefix("http://")
+    monkeypatch.setenv("http_proxy", address)
+    monkeypatch.setenv("no_proxy", "elsewhere")
+    status, output = await run("check", engine.url)
+    assert (status, f"the proxy {address} passes" in output) == (0, True)
+    await proxy.stop()
+    monkeypatch.setattr(link, "is_local", lambda _: False)
+    status, output = await run("check", engine.url)
+    assert (status, f"cannot connect to the proxy {address}" in output) == (1, True)
+
+
+async def test_check_gives_the_reason_why_a_chat_is_refused(stage, run):
+    async def refuses(_, body):
+        return refusal(400, "no top_k here") if "messages" in body else refusal(404, "Not Found")
+
+    status, output = await run("check", (await stage.engine(script=refuses)).url)
+    assert (status, "one-token request: no top_k here" in output) == (1, True)
+
+
+@pytest.mark.parametrize("seconds", ["0", "inf", "nan"])
+async def test_check_never_waits_without_a_bound(stage, run, seconds):
+    engine = await stage.engine()
+    engine.frozen = True
+    status, output = await run("check", engine.url, "--timeout", seconds)
+    assert (status, "--timeout must be" in output) == (2, True)
 
 
 def test_the_command_line_imports_nothing_heavy():

@@ -91,6 +91,15 @@ async def test_a_partly_seen_reply_ends_in_an_error_event(stage, ending):
     assert "abreast_broken_streams_total 1.0" in (await stage.call(gateway, "/metrics"))[1]
 
 
+async def test_an_empty_finish_reason_does_not_finish_a_stream(stage):
+    async def breaks_off(http, _):
+        return await send_stream(http, [event(piece("The total is 4", finish=""))])
+
+    gateway = await gateway_to(stage, await stage.engine(script=breaks_off))
+    _, text = await stage.call(gateway, CHAT, chat("a", stream=True))
+    assert "ended without a finish reason" in text
+
+
 async def test_a_stream_that_arrives_byte_by_byte_leaves_in_whole_events(stage):
     events = [
         json.dumps(one, ensure_ascii=False) for one in (piece("naïve 雪 🦉"), piece(finish="stop"))

@@ -1,21 +1,23 @@
 """HTTP to one server, with every failure turned into one of our errors."""
 
+import asyncio
 import ipaddress
 import os
 import urllib.request
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
 
-from abreast.errors import AbreastError, ReplicaError
+from abreast.errors import AbreastError, ReplicaError, UsageError
 from abreast.wire import sse
-from abreast.wire.failures import error_for, error_message
+from abreast.wire.failures import Busy, error_for, error_message
 
 ASK_SECONDS = 10.0  # for anything but generation
+_END_SECONDS = 0.25  # for a body to end after its last event
 _COPY_BYTES = 1 << 16  # above this, copying a body costs more than a second write
 
 
@@ -44,13 +46,16 @@ def environment_proxy(url: str) -> str | None:
     parts, proxies = urlsplit(url), urllib.request.getproxies()
     if urllib.request.proxy_bypass(parts.netloc):
         return None
-    return proxies.get(parts.scheme) or proxies.get("all")
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy  # as curl reads it
 
 
 class Link:
     """`heard` grows whenever some reply advances, which is how a stall is told from long work."""
 
     def __init__(self, url: str, key: str | None = None, direct: bool = False) -> None:
+        if key and not key.isprintable():
+            raise UsageError("the API key holds a line break or a control character: remove it")
         self.url = url
         self.heard = 0
         self._health_path = "/health"
@@ -81,6 +86,11 @@ class Link:
             raise self.broken(error) from None
 
     def broken(self, error: Exception) -> ReplicaError:
+        if isinstance(error, aiohttp.ClientProxyConnectionError):
+            return Unreachable(
+                f"cannot connect to the proxy {error.host}:{error.port}, "
+                f"which the environment's variables name for {self.url}"
+            )
         if isinstance(error, aiohttp.ClientConnectorError):
             if isinstance(error.os_error, ConnectionRefusedError):
                 return NotListening(f"nothing is listening at {self.url}")
@@ -89,7 +99,8 @@ class Link:
             return Unreachable(f"cannot connect to {self.url}: {cause}")
         if isinstance(error, TimeoutError):
             return Silent(f"{self.url} does not answer")
-        return ReplicaError(f"the connection to {self.url} broke: {error or type(error).__name__}")
+        how = str(error) or type(error).__name__
+        return ReplicaError(f"the connection to {self.url} broke: {how}")
 
     async def ask(self, path: str, *body: bytes, seconds: float = ASK_SECONDS) -> bytes:
         """The whole reply to a question, by default a quick one."""
@@ -98,12 +109,17 @@ class Link:
                 raise await failure(response)
             return await response.read()
 
-    async def fetch(self, path: str, body: Any = None) -> dict[str, Any]:
-        """An optional route's JSON object, or an empty one."""
+    async def fetch(self, path: str, body: Any = None, insist: bool = False) -> dict[str, Any]:
+        """An optional route's JSON object, or an empty one.
+
+        With `insist`, a server that is down or busy does not pass for one without the route.
+        """
         try:
             posted = [msgspec.json.encode(body)] if body else []
             found = msgspec.json.decode(await self.ask(path, *posted))
-        except (AbreastError, ValueError):
+        except (AbreastError, ValueError) as error:
+            if insist and isinstance(error, Unreachable | Silent | Busy):
+                raise
             return {}
         return found if isinstance(found, dict) else {}
 
@@ -124,11 +140,21 @@ class Link:
             if events := reader.feed(received):
                 self.heard += 1
                 yield events
+                if sse.DONE in events:
+                    await _let_end(response)
+                    return
         if events := reader.feed(b"\n\n"):
             yield events
 
     async def aclose(self) -> None:
         await self.session.close()
+
+
+async def _let_end(response: aiohttp.ClientResponse) -> None:
+    """The reply is whole already, but only a body that has ended frees its connection for reuse."""
+    with suppress(aiohttp.ClientError, OSError):
+        async with asyncio.timeout(_END_SECONDS):
+            await response.content.read()
 
 
 async def _one_by_one(pieces: Iterable[bytes | memoryview]) -> AsyncIterator[bytes | memoryview]:

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
+from functools import partial
 from typing import Any
 
 import aiohttp
@@ -64,7 +65,7 @@ class OutsideRemote:
         body = await self._prompt(request)
         if request.chat_template_kwargs:
             body["chat_template_kwargs"] = request.chat_template_kwargs
-        tokens = await self.server.tokenize(self.link.fetch, body)
+        tokens = await self.server.tokenize(partial(self.link.fetch, insist=True), body)
         if not isinstance(tokens, list):
             raise RequestError(f"{self.link.url} cannot tokenize this request")
         return tokens
@@ -123,11 +124,12 @@ class OutsideRemote:
             raise refusal
         if stated := re.search(r"(?:context length (?:is|of) |max_model_len=)(\d+)", message):
             context = int(stated[1])
+            self._info = replace(self._info, context=context)  # so that `_finished` sees the cut
         counted = _PROMPT_LENGTH.search(message)
         prompt = int(counted[2]) if counted else 0
         is_exact = bool(counted and not counted[1])
         if not is_exact:
-            with suppress(RequestError):
+            with suppress(AbreastError):
                 prompt, is_exact = len(await self.tokenize(request)), True
         if context and prompt >= context:
             too_long = f"the prompt has {prompt} tokens, and the context holds {context}"

@@ -16,7 +16,7 @@ from abreast.wire import sse
 from abreast.wire.failures import event_error
 
 # Inside a JSON string the quotes would be escaped, so generated text cannot match this.
-_FINISHED = re.compile(rb'"finish_reason": ?["{]')
+_FINISHED = re.compile(rb'"finish_reason": ?(?:"[^"]|{)')
 
 
 class Call(Struct, frozen=True, kw_only=True):

@@ -23,8 +23,11 @@ async def probe(model: Model) -> None:
     try:
         hello = [{"role": "user", "content": "Hi"}]
         await complete(model, Request(messages=hello, sampling=_ONE_TOKEN))
-    except RequestError:
-        await complete(model, Request(prompt="Hi", sampling=_ONE_TOKEN))
+    except RequestError as refusal:
+        try:
+            await complete(model, Request(prompt="Hi", sampling=_ONE_TOKEN))
+        except RequestError:
+            raise refusal from None  # the second may say only that there is no such route
 
 
 class Watch:
