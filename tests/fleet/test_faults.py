@@ -5,9 +5,12 @@ import signal
 import pytest
 
 from abreast import Fleet, ReplicaError, RequestError, UsageError
+from abreast.fleet import watch
+from abreast.fleet.job import Job
 from abreast.model import complete
 from tests.fakes.engine import event, piece, prompt_of, refusal, send_stream
-from tests.fakes.serving import FAKE_BUILTIN, FAKE_VLLM, ask, engine_process, until
+from tests.fakes.model import FakeModel
+from tests.fakes.serving import FAKE_BUILTIN, FAKE_VLLM, ask, chat, engine_process, until
 
 
 def states(fleet):
@@ -54,6 +57,56 @@ async def test_a_long_generation_is_not_a_stall(stage, sign):
     fleet = await stage.attach(engine, stall_timeout=2)
     await fleet.agenerate(["long"])
     assert engine.prompts() == ["long"]
+
+
+async def test_only_a_request_that_is_silent_beyond_its_budget_is_sent_again(stage, monkeypatch):
+    monkeypatch.setattr(watch, "_SILENT_STALLS", 1)
+    monkeypatch.setattr(watch, "_TOKEN_SECONDS", 1)
+    over = asyncio.Event()
+
+    async def script(http, body):
+        prompt = prompt_of(body)
+        if prompt.endswith("slow"):
+            response = await send_stream(http, [])
+            while not over.is_set():
+                await response.write(event(piece("x")))
+                await asyncio.sleep(0.05)
+            await response.write(event(piece(finish="stop")))
+            return response
+        if engine.prompts().count(prompt) == 1:
+            await over.wait()
+        return None
+
+    def relayed(prompt, **fields):
+        return stage.call(gateway, "/v1/chat/completions", chat(prompt, **fields))
+
+    engine = await stage.engine(script=script)
+    fleet = await stage.attach(engine, stall_timeout=2)
+    gateway = await stage.serve(fleet)
+    healthy = asyncio.gather(
+        complete(fleet, ask("slow", max_tokens=1)),
+        complete(fleet, ask("long", max_tokens=1000)),
+        relayed("relayed slow", max_tokens=1, stream=True),
+        relayed("relayed long"),
+    )
+    await until(lambda: engine.running == 4)
+    reply, (status, _) = await asyncio.gather(
+        complete(fleet, ask("lost", max_tokens=1)), relayed("relayed lost", max_tokens=1)
+    )
+    over.set()
+    await healthy
+    assert (reply.text, status, fleet.workers()[0].restarts) == ("lost|0", 200, 0)
+    assert sorted(engine.prompts()[4:]) == ["lost", "lost", "relayed lost", "relayed lost"]
+
+
+async def test_silence_is_not_counted_while_a_request_may_be_in_a_queue():
+    model, job = FakeModel(delay=lambda _: 600), Job(0, [])
+    model.link = None
+    watching = asyncio.create_task(watch.Watch(model, 0.001, {job}).overdue())
+    await until(lambda: model.running)
+    await asyncio.sleep(0.1)
+    watching.cancel()
+    assert job.interruption is None
 
 
 @pytest.mark.parametrize("fault", ["left open", "cut"])

@@ -112,7 +112,7 @@ class Dispatcher:
         if not fit:
             return False
         replica = job.replica = self._choose(job, fit)
-        job.since, job.prefer, job.interruption = now, None, None
+        job.since, job.silence, job.prefer, job.interruption = now, 0, None, None
         replica.jobs.add(job)
         replica.load += job.weight
         if job.company is not None:

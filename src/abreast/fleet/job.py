@@ -29,11 +29,13 @@ class Job:
     prompt: int  # a hash: jobs with the same one are samples of a row
     keys: list[int]  # of what a replica may hold in its caches, the most valuable first
     weight: int = 1  # the slots that it takes
+    budget: int = 0  # the most tokens that it may generate
     row: "Row | None" = None
 
     bound: "asyncio.Future[Replica] | None" = None
     replica: "Replica | None" = None
     since: float = 0.0  # when it was bound
+    silence: int = 0  # stall timeouts since then, or since its reply last advanced
     prefer: "Replica | None" = None
     avoid: "Replica | None" = None
     company: int | None = None  # after crashes, the most jobs that it may run among
@@ -56,7 +58,7 @@ class Job:
                 self.scope.reschedule(0)
 
 
-def job_for(prompt: Any, images: Iterable[bytes] = (), weight: int = 1) -> Job:
+def job_for(prompt: Any, images: Iterable[bytes] = (), weight: int = 1, budget: int = 0) -> Job:
     """A Job for messages in either form, text or token ids. Large images are only sampled."""
     pictures: list[Any] = [_sample(image) for image in images]
     text = _text(prompt, pictures)
@@ -65,7 +67,7 @@ def job_for(prompt: Any, images: Iterable[bytes] = (), weight: int = 1) -> Job:
     if len(text) >= _SHORTEST_PREFIX:
         sizes = (_SHORTEST_PREFIX << i for i in range((len(text) // _SHORTEST_PREFIX).bit_length()))
         keys += [whole, *reversed([hash(text[:size]) for size in sizes])]
-    return Job(whole, keys, weight)
+    return Job(whole, keys, weight, budget)
 
 
 def _text(prompt: Any, pictures: list[Any]) -> str:

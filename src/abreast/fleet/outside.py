@@ -30,7 +30,8 @@ _PROMPT_LENGTH = re.compile(r"(at least )?(\d+) (?:input tokens|in the messages|
 class OutsideRemote:
     """Gives a reply as one Chunk, so that a broken one can start over unseen.
 
-    A request with `chunk_seconds=0` gets its text as it comes.
+    Until then, empty Chunks show that it advances. A request with `chunk_seconds=0` gets its text
+    as it comes.
     """
 
     def __init__(self, link: Link, info: ModelInfo, server: Server, fields: dict[str, Any]) -> None:
@@ -56,6 +57,8 @@ class OutsideRemote:
                 chunks.append(chunk)
                 if live and (chunk.text or chunk.token_ids):
                     yield Chunk(text=chunk.text, token_ids=chunk.token_ids, logprobs=chunk.logprobs)
+                elif not live:
+                    yield Chunk()
         whole = self._finished(request, fold(chunks))
         yield replace(whole, text="", token_ids=[], logprobs=[]) if live else whole
 

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from abreast.fleet.relay import Call, Reply
 
 _PROMPT_FIELDS = ("messages", "prompt", "text", "input_ids")
+_SIGN_OF_LIFE = Chunk()
+_LONG_CONTEXT = 1 << 17  # for a server that does not tell its own
 _FEW_REPLICAS = 4
 _UNHURRIED, _LONGEST_GATHER = 0.25, 8.0  # a request's chunk_seconds
 
@@ -56,7 +58,8 @@ class Pool:
         await asyncio.shield(self._closing)
 
     async def answer(self, request: Request, emit: Callable[[Chunk], object]) -> None:
-        job = job_for(request.messages or request.prompt, request.images)
+        budget = self._budget(request.sampling.max_tokens)
+        job = job_for(request.messages or request.prompt, request.images, budget=budget)
         continues = self.info.engine == "builtin"
         request = _gathered(request, len(self.replicas))
         generated = list(request.generated)
@@ -70,6 +73,9 @@ class Pool:
             again = replace(request, generated=tuple(generated)) if generated else request
             async with aclosing(replica.remote.stream(again)) as stream:
                 async for chunk in stream:
+                    job.silence = 0
+                    if chunk == _SIGN_OF_LIFE:
+                        continue
                     if continues and chunk.token_ids:
                         generated.extend(chunk.token_ids)
                         job.tokens_left = request.sampling.max_tokens - len(generated)
@@ -89,7 +95,8 @@ class Pool:
         from abreast.fleet.relay import relay
 
         prompt = next(filter(None, map(call.fields.get, _PROMPT_FIELDS)), "")
-        job = job_for(prompt, weight=call.choices)
+        asked = call.fields.get("max_completion_tokens") or call.fields.get("max_tokens")
+        job = job_for(prompt, weight=call.choices, budget=call.choices * self._budget(asked))
 
         async def attempt(replica: Replica) -> "Reply | None":
             assert isinstance(replica.remote, OutsideRemote)
@@ -121,6 +128,10 @@ class Pool:
         if "largest_batch" in total:
             total["largest_batch"] = max(counters.get("largest_batch", 0) for counters in each)
         return dict(total)
+
+    def _budget(self, asked: object) -> int:
+        context = self.info.context or _LONG_CONTEXT
+        return min(asked, context) if isinstance(asked, int) and asked >= 0 else context
 
     async def _start(self) -> None:
         settings, origins = self._settings, await self._origins.find()

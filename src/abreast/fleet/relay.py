@@ -72,6 +72,7 @@ async def _relay_events(
 ) -> None:
     finished = 0
     async for events in link.events(response):
+        job.silence = 0
         error = next(filter(None, map(event_error, events)), None)
         if error and not job.seen:
             raise error

@@ -240,7 +240,7 @@ class Replica:
 
     async def _trouble(self) -> str:
         """Wait for something to go wrong, and say what."""
-        checks = [self.watch.unhealthy(), self.watch.stalled()]
+        checks = [self.watch.unhealthy(), self.watch.stalled(), self.watch.overdue()]
         checks += [_ending(self._life)] if self._life else []
         tasks = [asyncio.create_task(check) for check in checks]
         try:

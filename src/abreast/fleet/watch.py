@@ -5,16 +5,24 @@ Time is counted in checks, not read from a clock, so suspending this process con
 
 import asyncio
 import contextlib
-from collections.abc import Sized
+import logging
+from collections.abc import Collection
+from typing import NoReturn
 
 from abreast.errors import AbreastError, ReplicaError, RequestError
 from abreast.fleet.connect import Remote
+from abreast.fleet.job import Job
 from abreast.fleet.link import Silent, Unreachable
 from abreast.model import Model, Request, Sampling, complete
+
+log = logging.getLogger(__name__)
 
 _UNHEALTHY_SECONDS = 20.0  # or half the stall timeout, if that is less
 _ERRORS_BEFORE_PROBE = 3
 _STALL_CHECKS = 12
+# A reply that is not streamed is silent and healthy. Cutting long ones would bias a score, so
+# one request's limit is far beyond any working engine's pace.
+_SILENT_STALLS, _TOKEN_SECONDS = 10, 2
 _ONE_TOKEN = Sampling(max_tokens=1)
 
 
@@ -33,7 +41,7 @@ async def probe(model: Model) -> None:
 class Watch:
     """Watches a replica for one of its lives. `unhealthy` and `stalled` return why it ended."""
 
-    def __init__(self, remote: Remote, stall_timeout: float, jobs: Sized) -> None:
+    def __init__(self, remote: Remote, stall_timeout: float, jobs: Collection[Job]) -> None:
         self._remote, self._link = remote, remote.link
         self._stall_timeout = stall_timeout
         self._jobs = jobs
@@ -96,6 +104,33 @@ class Watch:
                     f"it made no progress for {self._stall_timeout:g} s: "
                     "no bytes, no new tokens and no answer to a probe"
                 )
+
+    async def overdue(self) -> NoReturn:
+        """Take back any request that stays silent while the replica answers others."""
+        while True:
+            await asyncio.sleep(self._stall_timeout)
+            for job in self._jobs:
+                job.silence += 1
+            await self._wait_out_queue()
+            for job in self._jobs:
+                seconds = (job.silence - _SILENT_STALLS) * self._stall_timeout
+                if seconds > job.budget * _TOKEN_SECONDS:
+                    self._take_back(job)
+
+    async def _wait_out_queue(self) -> None:
+        """A silent request may only be waiting its turn, until one sent after it is answered."""
+        while any(job.silence == _SILENT_STALLS for job in self._jobs):
+            if await self._answers():
+                return
+            await asyncio.sleep(self._stall_timeout)
+
+    def _take_back(self, job: Job) -> None:
+        problem = (
+            f"{self._link.url} answers others, but sent nothing on one request for about "
+            f"{job.silence * self._stall_timeout:g} s: if it is only slow, raise --stall-timeout"
+        )
+        log.warning("%s", problem)
+        job.interrupt(ReplicaError(problem))
 
     async def _advances(self) -> bool:
         """Wait out the rest of the stall timeout for any sign of progress."""
