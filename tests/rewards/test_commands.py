@@ -121,6 +121,13 @@ def test_a_file_of_flags(planned, run, tmp_path):
     assert run("serve", "--config", wrong)[0] == 2
 
 
+@pytest.mark.parametrize(("given", "address"), [("true", "auto"), ("false", None), ("h:1", "h:1")])
+def test_ray_in_a_file_of_flags(planned, tmp_path, given, address):
+    (path := tmp_path / "serve.yaml").write_text(f"model: m\nray: {given}")
+    assert planned("--config", path)[0].fleet.settings.ray == address
+    assert FleetFlags(ray=given).ray == address  # which decides how a judge is placed
+
+
 @pytest.mark.parametrize(
     ("command", "remedy"),
     [

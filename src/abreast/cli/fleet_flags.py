@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from abreast.cli.groups import panel
 from abreast.errors import UsageError
 from abreast.fleet import Fleet
+from abreast.fleet.settings import ray_address
 
 _flag = panel("Fleet")
 
@@ -63,11 +64,13 @@ class FleetFlags:
         str | None, _flag("Where replicas' logs go.", show_default="a temporary folder")
     ] = None
 
+    def __post_init__(self) -> None:
+        self.ray = ray_address(self.ray)
+
     def fleet(self, model: str | None) -> Fleet:
         """The Fleet that these flags describe. It is not started yet."""
         flags = asdict(self)
         engine_args = dict(map(_engine_arg, flags.pop("engine_arg") or ()))
-        flags["ray"] = {"True": True, "False": False}.get(flags["ray"], self.ray)  # from YAML
         return Fleet(model, engine_args=engine_args, ray_nodes=flags.pop("ray_node"), **flags)
 
 

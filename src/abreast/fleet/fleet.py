@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from abreast import blocking
 from abreast.errors import AbreastError, UsageError
 from abreast.fleet.prompts import Prompt, to_requests
-from abreast.fleet.settings import FleetSettings, server_root
+from abreast.fleet.settings import FleetSettings, ray_address, server_root
 from abreast.model import Chunk, ModelInfo, Request, fold
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class Fleet:
         self.settings = FleetSettings(
             model=model and str(model),
             url=tuple(dict.fromkeys(map(server_root, _several(url)))),
-            ray="auto" if ray is True else ray or None,
+            ray=ray_address(ray),
             ray_nodes=_several(ray_nodes),
             **settings,
         )

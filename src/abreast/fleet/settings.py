@@ -86,6 +86,13 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-").replace("engine-args", "engine-arg")
 
 
+def ray_address(given: str | bool | None) -> str | None:
+    """True means the cluster that this machine is in. YAML and harnesses may give it as text."""
+    if given in (True, "True", "true"):
+        return "auto"
+    return str(given) if given and given not in ("False", "false") else None
+
+
 def server_url(host: str, port: int) -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{port}"
 

@@ -13,7 +13,7 @@ from abreast.data.task import make_sampling
 from abreast.errors import UsageError
 from abreast.fleet import Fleet
 from abreast.fleet.devices import deal, visible_gpus
-from abreast.fleet.settings import FleetSettings
+from abreast.fleet.settings import FleetSettings, ray_address
 from abreast.integrations.context import fitted_context
 from abreast.integrations.key_values import read_pairs
 
@@ -123,12 +123,12 @@ def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
         name = _ALIASES.get(key, key)
         if spellings.setdefault(name, key) != key:
             raise UsageError(f"{spellings[name]} and {key} are the same setting: give one")
+        if name == "ray":
+            value = ray_address(value)
         if value in (None, "None"):
             continue
         if _TYPES[name] is str and type(value) is int:  # lm-eval reads revision=1000 as a number
             value = str(value)
-        if name == "ray" and value in (True, "True", "true"):
-            value = "auto"
         try:
             keys[name] = msgspec.convert(value, _TYPES[name], strict=False)
         except msgspec.ValidationError as error:
