@@ -15,3 +15,8 @@ class RequestError(AbreastError):
 
 class ReplicaError(AbreastError):
     """A replica did not start, or failed at its work. Another one might succeed."""
+
+
+def field_problem(error: Exception) -> str:
+    """A msgspec error's text, which then calls a field `name` and not `$.name`."""
+    return str(error).replace("`$.", "`")

@@ -9,7 +9,7 @@ import typer
 
 from abreast.cli.editscore_config import EditScoreConfig
 from abreast.data.text import read_yaml
-from abreast.errors import UsageError
+from abreast.errors import UsageError, field_problem
 
 
 def use_config(context: typer.Context, path: Path | None) -> Path | None:
@@ -40,7 +40,7 @@ def read_config(path: Path) -> EditScoreConfig | dict[str, Any]:
     try:
         return msgspec.convert(fields, EditScoreConfig, strict=False)
     except msgspec.ValidationError as error:
-        raise UsageError(f"{path}: {error}".replace("`$.", "`")) from None
+        raise UsageError(f"{path}: {field_problem(error)}") from None
 
 
 def _listed(value: Any) -> list[str]:

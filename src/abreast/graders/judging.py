@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from abreast import blocking
-from abreast.errors import RequestError, UsageError
+from abreast.errors import RequestError, UsageError, field_problem
 from abreast.graders.grader import Score
 from abreast.graders.verdicts import Form, Verdict
 from abreast.model import Chunk, Model, ModelInfo, Request, Sampling, complete, sample_seed
@@ -182,7 +182,7 @@ def read_settings(kind: Any, given: dict[str, Any]) -> Any:
     try:
         return msgspec.convert(given, kind)
     except msgspec.ValidationError as error:
-        raise UsageError(f"bad judge setting: {error}".replace("`$.", "`")) from None
+        raise UsageError(f"bad judge setting: {field_problem(error)}") from None
 
 
 def model_names(model: Model) -> list[str]:

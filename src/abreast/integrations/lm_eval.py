@@ -11,7 +11,7 @@ from lm_eval.api.registry import model_registry, register_model
 from lm_eval.models.utils import normalize_gen_kwargs, postprocess_generated_text
 
 from abreast.data.task import make_sampling
-from abreast.errors import UsageError
+from abreast.errors import UsageError, field_problem
 from abreast.integrations.command import run_harness
 from abreast.integrations.harness import Backend
 from abreast.integrations.model_args import ModelArgs
@@ -138,7 +138,7 @@ def _take_options(given: dict[str, Any]) -> _Options:
     try:
         options = msgspec.convert(own, _Options, strict=False)
     except msgspec.ValidationError as error:
-        raise UsageError(f"bad model argument: {error}".replace("`$.", "`")) from None
+        raise UsageError(f"bad model argument: {field_problem(error)}") from None
     if options.max_length is not None and options.max_length < 1:
         raise UsageError(f"max_length must be above 0, not {options.max_length}")
     return options

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from abreast.errors import RequestError
+from abreast.errors import RequestError, field_problem
 from abreast.model import Request, Sampling, sample_seed
 
 MAX_SAMPLES = 1024  # n
@@ -60,7 +60,7 @@ def take_sampling(fields: Fields, **given: Any) -> Sampling:
     try:
         return msgspec.convert({"seed": fresh_seed()} | values, Sampling)
     except msgspec.ValidationError as error:
-        raise RequestError(str(error).replace("`$.", "`")) from None
+        raise RequestError(field_problem(error)) from None
 
 
 def sample_count(n: Any) -> int:

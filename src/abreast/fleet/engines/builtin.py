@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from abreast.errors import UsageError
+from abreast.errors import UsageError, field_problem
 from abreast.fleet.devices import Place
 from abreast.fleet.engines.base import executable
 from abreast.fleet.launch import Address, Launch
@@ -52,7 +52,7 @@ def _engine_settings(settings: FleetSettings, place: Place) -> EngineSettings:
         values = given | flags | {"replicas_on_device": place.sharers}
         return msgspec.convert(values, EngineSettings)
     except msgspec.ValidationError as error:
-        raise UsageError(f"bad engine setting: {error}".replace("`$.", "`")) from None
+        raise UsageError(f"bad engine setting: {field_problem(error)}") from None
 
 
 def _tuning() -> dict[str, str | None]:
