@@ -35,7 +35,7 @@ def build_app() -> typer.Typer:
     for name, target in COMMANDS.items():
         module, function = target.split(":")
         command = getattr(importlib.import_module(f"{__name__}.{module}"), function)
-        app.command(name)(accept_model_args(expand_groups(command)))
+        app.command(name)(accept_model_args(name, expand_groups(command)))
     return app
 
 

@@ -22,45 +22,44 @@ _TOKENIZING = ("add_special_tokens", "pairwise_tokenization")  # no flag answers
 _log = logging.getLogger(__name__)
 
 
-def accept_model_args(command: Callable[..., None]) -> Callable[..., None]:
+def accept_model_args(command: str, function: Callable[..., None]) -> Callable[..., None]:
     """Wrap a command whose groups are expanded. One that launches no MODEL is left as it is."""
-    signature = inspect.signature(command)
-    if not {"model", "replicas"} <= signature.parameters.keys():
-        return command
+    if command not in ("eval", "generate", "serve", "bench", "diff"):
+        return function
 
-    @functools.wraps(command)
+    @functools.wraps(function)
     def accepting(typer_context: typer.Context, **values: Any) -> None:
         sources = {name: typer_context.get_parameter_source(name) for name in values}
         given = {name for name, source in sources.items() if source and source.name != "DEFAULT"}
         if values["model"] and is_model_args(values["model"]):
-            values["model"] = _apply(values["model"], values, given)
-        if values.get("words"):  # bench's arguments
+            values["model"] = _apply(command, values["model"], values, given)
+        if command == "bench" and values["words"]:
             values["words"] = [
-                _apply(word, values, given) if is_model_args(word) else word
+                _apply(command, word, values, given) if is_model_args(word) else word
                 for word in values["words"]
             ]
-        command(**values)
+        function(**values)
 
     keyword = inspect.Parameter.KEYWORD_ONLY
     context = inspect.Parameter("typer_context", keyword, annotation=typer.Context)
-    parameters = [context, *signature.parameters.values()]
+    parameters = [context, *inspect.signature(function).parameters.values()]
     accepting.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    accepting.__annotations__ = command.__annotations__ | {"typer_context": typer.Context}
+    accepting.__annotations__ = function.__annotations__ | {"typer_context": typer.Context}
     return accepting
 
 
-def _apply(text: str, values: dict[str, Any], given: set[str]) -> str:
+def _apply(command: str, text: str, values: dict[str, Any], given: set[str]) -> str:
     """Fill `values` from the string, and give the model's name."""
     arguments = ModelArgs.parse(text)
     chosen = {name: values[name] for name in given.intersection(FleetSettings.__struct_fields__)}
-    if "only_a" not in values:
+    if command != "diff":
         _fill_fleet(arguments, values, chosen)
     elif not all(os.path.isdir(values[side]) and values[side] not in _ENGINES for side in "ab"):
         _fill_sides(arguments, values, chosen)
     else:
         return arguments.model  # diff runs neither side, and only its referee needs the model
     flags = _request_flags(arguments)
-    if "output_len" in values and "max_tokens" in flags:  # bench would force the whole budget
+    if command == "bench" and "max_tokens" in flags:  # it would force the whole budget
         flags["output_len"] = flags.pop("max_tokens")
         flags |= {} if "output_len" in given else {"ignore_eos": False}
     if unused := [name for name in flags if name not in values]:
