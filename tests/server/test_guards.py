@@ -7,7 +7,7 @@ from aiohttp.test_utils import RawTestServer
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
-from abreast import Request, RequestError, UsageError
+from abreast import Fleet, Request, RequestError, UsageError
 from abreast.model import Chunk, complete
 from abreast.server.settings import ServerSettings
 from abreast.wire.content import data_url
@@ -159,3 +159,19 @@ async def test_a_bug_is_an_error_like_any_other(stage, caplog):
     assert "KeyError" in events and events.endswith("data: [DONE]\n\n")
     assert 'status="500"' in (await stage.call(server, "/metrics"))[1]
     assert caplog.text.count("Traceback") == 2
+
+
+async def test_loading_is_said_once_unless_something_holds_it_up(stage):
+    engine = await stage.engine()
+    engine.frozen = engine.loading = True
+    fleet = Fleet(url=engine.url)
+    gateway = await stage.serve(fleet, load=False)
+    loading = asyncio.create_task(gateway.load())
+    await until(fleet.workers)
+    assert await refused(stage, gateway, None, "/health") == "503 the model is still loading"
+    engine.frozen = False
+    await until(lambda: fleet.workers()[0].reason == "Loading model")
+    assert "(replica 0 is starting: Loading" in await refused(stage, gateway, None, "/health")
+    engine.loading = False
+    await loading
+    await fleet.aclose()

@@ -26,7 +26,7 @@ State = Literal["starting", "ready", "restarting", "failed", "closed"]
 
 _START_SECONDS = 1800.0  # long enough to download a large model
 _LISTEN_SECONDS = 3.0  # for an attached server to be there at all, unless a timeout is given
-_LOADING = "it is loading"
+LOADING = "it is loading"
 _TRIES_BEFORE_FAILED = 3
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 _STEADY_SECONDS = 10.0  # a life this long starts the back-off afresh
@@ -66,7 +66,7 @@ class Replica:
     def __init__(self, index: int, origin: Origin, settings: FleetSettings) -> None:
         self.index, self.origin, self._settings = index, origin, settings
         self.state: State = "starting"
-        self.reason: str | None = _LOADING
+        self.reason: str | None = LOADING
         self.on_change: Callable[[], None] = lambda: None
         self.restarts = 0
         self.log_cited = False  # a message has pointed to its log, which must therefore stay
@@ -166,7 +166,7 @@ class Replica:
             self._life = self.origin.launch(self.origin.log)
             await self._life.start(self._report)
             self.url = self._life.url
-            self._report(_LOADING)
+            self._report(LOADING)
             await self._life.ends_within(0.05)  # the other replicas start meanwhile
         from abreast.fleet.link import Link
         from abreast.fleet.watch import Watch
@@ -199,7 +199,7 @@ class Replica:
             try:
                 return await connect(link, self._settings)
             except ReplicaError as error:  # anything else may be a firewall
-                self._report(_LOADING if isinstance(error, NotListening | Busy) else str(error))
+                self._report(LOADING if isinstance(error, NotListening | Busy) else str(error))
             if await life.ends_within(life.poll_seconds):
                 kind = UsageError if life.status == 2 else ReplicaError
                 raise kind(f"{self} did not start: {life.ending()}{self._log_tail()}")

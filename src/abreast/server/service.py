@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry
 
 from abreast.errors import AbreastError
 from abreast.fleet import Fleet
+from abreast.fleet.replica import LOADING
 from abreast.model import Model, ModelInfo
 from abreast.server.settings import ServerSettings
 from abreast.wire.failures import Busy, Refusal, error_body, status_of
@@ -50,9 +51,9 @@ class Service:
         return self._info
 
     def replica_trouble(self) -> str:
-        """The first replica that is not ready, to follow a message. Logs are left out."""
+        """The first replica with more to tell than that it loads, to follow a message. No logs."""
         for worker in self.fleet.workers() if self.fleet else ():
-            if worker.state != "ready":
+            if worker.state != "ready" and (worker.state, worker.reason) != ("starting", LOADING):
                 reason = (worker.reason or "").partition("\n")[0]
                 return f" (replica {worker.index} is {worker.state}: {reason})"
         return ""
