@@ -1,11 +1,11 @@
 """JSON-schema, regex and choice constraints, through llguidance."""
 
 import json
+import re
 from functools import cached_property
 from typing import Any
 
 import llguidance
-import llguidance.hf
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,6 +14,7 @@ from abreast.model import Sampling
 
 # Free whitespace would let a weak model pad its JSON until the budget is spent.
 _JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_TAG = re.compile("<[!-~]*>")  # these characters stand for themselves in every kind of vocabulary
 
 
 class Grammar:
@@ -27,7 +28,12 @@ class Grammar:
         return np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
 
     def accept(self, token: int) -> None:
-        if not self._matcher.consume_token(token):
+        self._matcher.consume_token(token)
+        self.require_sound()
+
+    def require_sound(self) -> None:
+        """A matcher that has failed allows only EOS, which must not pass for a proper end."""
+        if self._matcher.is_error():
             raise RequestError(f"the constraint failed: {self._matcher.get_error()[:300]}")
 
 
@@ -40,7 +46,8 @@ class Grammars:
     @cached_property
     def _tokenizer(self) -> Any:
         size = max(self._vocabulary, len(self._source))
-        return llguidance.hf.from_tokenizer(self._source, n_vocab=size, eos_token=sorted(self._eos))
+        described = _tags_as_words(json.loads(self._source.backend_tokenizer.to_str()), self._eos)
+        return llguidance.LLTokenizer(json.dumps(described), size, sorted(self._eos))
 
     def start(self, sampling: Sampling) -> Grammar:
         if sampling.min_tokens or sampling.ignore_eos:
@@ -58,6 +65,16 @@ def is_constrained(sampling: Sampling) -> bool:
     return (sampling.json_schema, sampling.regex, sampling.choice) != (None, None, None)
 
 
+def _tags_as_words(tokenizer: dict[str, Any], eos: frozenset[int]) -> dict[str, Any]:
+    """llguidance takes an added token such as </think> for a special one, which no text matches."""
+    words, added = tokenizer["model"]["vocab"], tokenizer["added_tokens"]
+    for token in list(added) if isinstance(words, dict) else ():
+        if _TAG.fullmatch(token["content"]) and not token["special"] and token["id"] not in eos:
+            words[token["content"]] = token["id"]
+            added.remove(token)
+    return tokenizer
+
+
 def _grammar(sampling: Sampling) -> Any:
     if sampling.json_schema is not None:
         return llguidance.LLMatcher.grammar_from_json_schema(sampling.json_schema, _JSON_STYLE)
@@ -66,4 +83,5 @@ def _grammar(sampling: Sampling) -> Any:
     if not sampling.choice:
         raise ValueError("choice is empty")
     choices = " | ".join(json.dumps(text, ensure_ascii=False) for text in sampling.choice)
-    return llguidance.LLMatcher.grammar_from_lark(f"start: {choices}")
+    # As one terminal they have no limit. A rule takes at most 2,000 alternatives.
+    return llguidance.LLMatcher.grammar_from_lark(f"start: CHOICE\nCHOICE: {choices}")

@@ -37,7 +37,6 @@ class Reply:
         self.due = 0.0  # when the next chunk should leave
         self._text = TextStream(vocabulary.lookup(sampling.skip_special_tokens), sampling.stop)
         self._vocabulary = vocabulary
-        self._vocabulary = vocabulary
         self._unsent = Chunk()
         self._introduced = False
         self._score = sampling.prompt_logprobs is not None and not request.generated
@@ -68,10 +67,8 @@ class Reply:
         chunk, self._unsent = self._unsent, Chunk()
         if not self._introduced:
             self._introduce(chunk)
-        if self.finish_reason is None:
-            chunk.text = self._text.release()
-        else:
-            chunk.text = self._text.rest()
+        chunk.text = self._new_text()
+        if self.finish_reason:
             chunk.finish_reason, chunk.completion_tokens = self.finish_reason, self.count
         # Uneven waits keep a whole batch from sending at the same step and stalling the next.
         self.due = now + self.request.chunk_seconds * random.uniform(0.5, 1)
@@ -79,6 +76,8 @@ class Reply:
 
     def _stops_at(self, token: int) -> bool:
         if token in self.stop_ids:
+            if self.grammar:
+                self.grammar.require_sound()
             return True
         if self.grammar:
             self.grammar.accept(token)
@@ -91,9 +90,11 @@ class Reply:
             if self.finish_reason:
                 raise RequestError("the tokens generated so far run past the end of the reply")
             self.add(token)
-        if self.finish_reason is None:
-            self._text.release()
+        self._new_text()
         self._unsent = Chunk()
+
+    def _new_text(self) -> str:
+        return self._text.rest() if self.finish_reason else self._text.release()
 
     def _introduce(self, chunk: Chunk) -> None:
         self._introduced = True
@@ -101,7 +102,6 @@ class Reply:
         chunk.prompt_tokens, chunk.cached_tokens = len(prompt), self.sequence.cached
         if self.request.return_prompt_token_ids:
             chunk.prompt_token_ids = prompt
-            chunk.prompt_text = self._vocabulary.text(prompt)
             chunk.prompt_text = self._vocabulary.text(prompt)
         if self._score:
             chunk.prompt_logprobs = self.prompt_logprobs

@@ -44,7 +44,9 @@ class TextStream:
 
     def rest(self) -> str:
         self._decode()
-        return self._text + self._bytes.decode(errors="replace")
+        rest = self._text + self._bytes.decode(errors="replace")
+        self._text, self._bytes = "", b""
+        return rest
 
     def _partial_stop(self, stop: str) -> int:
         end = len(self._text)
