@@ -160,9 +160,10 @@ def _attend(
     KV_HEADS: tl.constexpr, KEY_SIZE: tl.constexpr, SCALE: tl.constexpr, SOFTCAP: tl.constexpr,
     PAGE: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr,
 ):  # fmt: skip
-    take_turn(OVERLAP)
+    # The layout was there before the step began, so it is read while the last kernel still runs.
     size = tl.load(tile_sizes + tl.program_id(0))
     if size == 0:
+        take_turn(OVERLAP)
         return
     GROUP: tl.constexpr = HEADS // KV_HEADS
     first_token, kv_head = tl.load(tile_starts + tl.program_id(0)), tl.program_id(1)
@@ -174,6 +175,7 @@ def _attend(
     start = _first_seen(tl.load(positions + first_token), WINDOW) // BLOCK * BLOCK
     end = tl.load(reach + first_token + size - 1) + 1
     table += tl.load(table_starts + first_token)
+    take_turn(OVERLAP)
 
     key_at = tl.arange(0, _width(KEY_SIZE))[None, :]
     value_at = tl.arange(0, _width(VALUE_SIZE))[None, :]

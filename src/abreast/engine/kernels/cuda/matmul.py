@@ -26,6 +26,11 @@ class Tile(NamedTuple):
     def count_in(self, m: int, n: int) -> int:
         return -(-m // self.m) * -(-n // self.n)
 
+    def parts(self) -> tuple[int, int]:
+        """Triton's blocks are powers of two, so 96 columns are a block of 64 and one of 32."""
+        wide = 1 << (self.n.bit_length() - 1)
+        return wide, self.n - wide
+
 
 # Measured on an H100, smallest first.
 _NARROW = (Tile(16, 16, 512, 2, 4, True), Tile(16, 32, 256, 4, 6, True))
@@ -33,9 +38,11 @@ _MEDIUM = (
     Tile(64, 16, 256, 4, 5, True),
     Tile(64, 32, 128, 4, 8, True),
     Tile(64, 64, 128, 4, 6, True),
+    Tile(64, 96, 128, 4, 5, True),
     Tile(64, 128, 128, 4, 4, True),
 )
 _LARGE = (Tile(128, 256, 64, 8, 4, True, True), Tile(128, 128, 64, 8, 5, True, True))
+_WIDEST = Tile(128, 272, 64, 8, 4, True)  # for work that is just over one wave of large tiles
 
 
 @lru_cache(4096)
@@ -54,6 +61,8 @@ def choose_tile(m: int, n: int, k: int, dtype: torch.dtype) -> Tile:
             return tile
     if m <= 64:
         return Tile(64, 128, 64, 4, 4, True)
+    if waves(_WIDEST) == 1 < waves(_LARGE[0]):
+        return _WIDEST
     # The smaller of the two takes a tenth longer for the same area.
     return min(_LARGE, key=lambda tile: waves(tile) * (tile.n + (tile.n == 128) * 13))
 
@@ -83,13 +92,16 @@ class Weight:
             rows = rows.clone()  # a slice of one row counts as contiguous wherever it starts
         m = len(rows)
         tile = tile or choose_tile(m, n, k, x.dtype)
+        (wide, narrow), beside = tile.parts(), None
         if tile.copy_engine:
             rows = TensorDescriptor(rows, [m, k], [k, 1], [tile.m, tile.k])
-            weight = TensorDescriptor(weight, [n, k], [k, 1], [tile.n, tile.k])
+            beside = TensorDescriptor(weight, [n, k], [k, 1], [narrow, tile.k]) if narrow else None
+            weight = TensorDescriptor(weight, [n, k], [k, 1], [wide, tile.k])
         tiles = tile.count_in(m, n)
         _matmul[(min(tiles, processors()) if tile.persistent else tiles,)](
             rows,
             weight,
+            beside,
             self._bias,
             None if residual is None else residual.contiguous(),
             out,
@@ -98,7 +110,8 @@ class Weight:
             k,
             *(self._activation or (0.0, 0.0)),
             tile.m,
-            tile.n,
+            wide,
+            narrow,
             tile.k,
             tile.copy_engine,
             tile.persistent,
@@ -148,49 +161,58 @@ def finish(
 
 
 @triton.jit
-def _tile(index, x, w, bias, residual, out, M, N, K, A, B, BM, BN, BK, COPY_ENGINE):
+def _biased(total, bias, first, N):
+    if bias is not None:
+        columns = first + tl.arange(0, total.shape[1])
+        total += tl.load(bias + columns, columns < N).to(tl.float32)[None, :]
+    return total
+
+
+@triton.jit
+def _tile(index, x, w, beside, bias, residual, out, M, N, K, A, B, BM, BN, BX, BK, COPY_ENGINE):
+    """BN columns from `w`, and then BX more from `beside`."""
     # Tiles go down bands of 8 rows of tiles, so that neighbours share their inputs in L2.
-    band_tiles = 8 * tl.cdiv(N, BN)
+    band_tiles = 8 * tl.cdiv(N, BN + BX)
     band = index // band_tiles * 8
     height = min(tl.cdiv(M, BM) - band, 8)
     top = (band + index % band_tiles % height) * BM
-    first = index % band_tiles // height * BN
+    first = index % band_tiles // height * (BN + BX)
     rows, columns = top + tl.arange(0, BM), first + tl.arange(0, BN)
     if COPY_ENGINE:
         total = tl.zeros((BM, BN), tl.float32)
+        if BX:
+            rest = tl.zeros((BM, BX), tl.float32)
         for k in range(0, K, BK):
-            total = tl.dot(x.load([top, k]), tl.trans(w.load([first, k])), total)
+            inputs = x.load([top, k])
+            total = tl.dot(inputs, tl.trans(w.load([first, k])), total)
+            if BX:
+                rest = tl.dot(inputs, tl.trans(beside.load([first + BN, k])), rest)
+        if BX:
+            rest = _biased(rest, bias, first + BN, N)
+            finish(rest, residual, out, rows, rows < M, first + BN, N, A, B)
     else:
         x_rows, w_rows = x + (rows % M).to(tl.int64) * K, w + (columns % N).to(tl.int64) * K
         total = accumulate(x_rows, w_rows, K, BK)
-    if bias is not None:
-        total += tl.load(bias + columns, columns < N).to(tl.float32)[None, :]
-    finish(total, residual, out, rows, rows < M, first, N, A, B)
+    finish(_biased(total, bias, first, N), residual, out, rows, rows < M, first, N, A, B)
 
 
 @triton.jit(do_not_specialize=["M"])
 def _matmul(
-    x,
-    w,
-    bias,
-    residual,
-    out,
-    M,
-    N: tl.constexpr,
-    K: tl.constexpr,
-    A: tl.constexpr,
-    B: tl.constexpr,
-    BM: tl.constexpr,
-    BN: tl.constexpr,
-    BK: tl.constexpr,
-    COPY_ENGINE: tl.constexpr,
-    PERSISTENT: tl.constexpr,
-    OVERLAP: tl.constexpr,
-):
+    x, w, beside, bias, residual, out, M, N: tl.constexpr, K: tl.constexpr,
+    A: tl.constexpr, B: tl.constexpr,
+    BM: tl.constexpr, BN: tl.constexpr, BX: tl.constexpr, BK: tl.constexpr,
+    COPY_ENGINE: tl.constexpr, PERSISTENT: tl.constexpr, OVERLAP: tl.constexpr,
+):  # fmt: skip
     take_turn(OVERLAP)
     if PERSISTENT:
-        tiles = tl.cdiv(M, BM) * tl.cdiv(N, BN)
+        tiles = tl.cdiv(M, BM) * tl.cdiv(N, BN + BX)
         for index in tl.range(tl.program_id(0), tiles, tl.num_programs(0), flatten=True):
-            _tile(index, x, w, bias, residual, out, M, N, K, A, B, BM, BN, BK, COPY_ENGINE)
+            _tile(
+                index, x, w, beside, bias, residual, out,
+                M, N, K, A, B, BM, BN, BX, BK, COPY_ENGINE,
+            )  # fmt: skip
     else:
-        _tile(tl.program_id(0), x, w, bias, residual, out, M, N, K, A, B, BM, BN, BK, COPY_ENGINE)
+        _tile(
+            tl.program_id(0), x, w, beside, bias, residual, out,
+            M, N, K, A, B, BM, BN, BX, BK, COPY_ENGINE,
+        )  # fmt: skip
