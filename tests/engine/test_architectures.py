@@ -128,3 +128,7 @@ async def test_rope_that_changes_with_length(folder_of, tmp_path):
         assert (await complete(engine, chat("Hi", max_tokens=99))).reduced_max_tokens
     async with running(str(folder), max_context=200) as engine:
         assert await worst_error(engine, Reference(folder), [long]) < TOLERANCE
+        crossing = chat("x" * 40, max_tokens=16, ignore_eos=True)
+        reply = await complete(engine, crossing)
+    assert reply.prompt_tokens < 64 < reply.prompt_tokens + 8
+    assert reply.token_ids == Reference(folder).generate(crossing, eos_token_id=None)

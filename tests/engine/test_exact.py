@@ -4,7 +4,9 @@ A CPU runs a small workload on tiny models. A GPU runs 1,000 requests, some of 8
 on models of real width.
 """
 
+import asyncio
 import random
+from contextlib import aclosing
 
 import pytest
 from msgspec.structs import replace
@@ -93,6 +95,21 @@ async def assert_exact(folder, requests, longest, context, **base):
 async def test_on_a_cpu(folder_of, name, dtype):
     requests = workload(20, 100, name in tiny.PROCESSORS)
     await assert_exact(folder_of(name), requests, 100, 320, dtype=dtype)
+
+
+async def test_steps_that_overlap_as_on_a_gpu(folder_of):
+    requests = workload(20, 100, images=True)
+    settings = {"max_context": 320, "cache_tokens": 320, "step_tokens": 40}
+    async with running(folder_of("qwen3_vl"), **settings) as engine:
+        expected = await answers(engine, requests)
+        engine._steps._stepper._overlap = True
+
+        async def abandon(request):
+            async with aclosing(engine.stream(request)) as stream:
+                await anext(stream)
+
+        replies, *_ = await asyncio.gather(answers(engine, requests), *map(abandon, requests))
+    assert_same(replies, expected, "overlapped, beside cancelled requests")
 
 
 async def test_256_sequences_in_a_batch_and_two_replicas(folder_of):

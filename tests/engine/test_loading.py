@@ -9,7 +9,8 @@ import torch
 import transformers as hf
 from tokenizers import processors
 
-from abreast.errors import UsageError
+from abreast.engine import plain
+from abreast.errors import RequestError, UsageError
 from abreast.model import Request, complete
 from tests.engine import tiny
 from tests.engine.driving import Reference, chat, running
@@ -31,6 +32,7 @@ async def output_of(folder, **settings):
         return (await complete(engine, REQUEST)).token_ids
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 async def test_lora_is_merged(folder, tmp_path):
     reference = Reference(folder)
     base = reference.generate(REQUEST, eos_token_id=None)
@@ -43,9 +45,64 @@ async def test_lora_is_merged(folder, tmp_path):
 
     file = tmp_path / "adapter" / "adapter_model.safetensors"
     weights = safetensors.torch.load_file(file)
-    safetensors.torch.save_file({f"other.{name}": one for name, one in weights.items()}, file)
-    with pytest.raises(UsageError, match="LoRA adapter"):
+    renamed = {name.replace("layers.1.", "blocks.1."): one for name, one in weights.items()}
+    safetensors.torch.save_file(renamed, file)
+    with pytest.raises(UsageError, match=r"LoRA adapter.*no place for 4 of its weights"):
         await output_of(folder, lora=str(tmp_path / "adapter"))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("targets", [["lm_head"], ["embed_tokens"], ["lm_head", "embed_tokens"]])
+async def test_lora_on_tied_weights(folder, tmp_path, targets):
+    hf.AutoModelForCausalLM.from_config(
+        tiny.text_config("llama", tie_word_embeddings=True)()
+    ).save_pretrained(folder)
+    reference = Reference(folder)
+    config = peft.LoraConfig(target_modules=targets, init_lora_weights=False)
+    reference.model = peft.get_peft_model(reference.model, config)
+    reference.model.save_pretrained(tmp_path / "adapter")
+    request = chat("Hello", max_tokens=1, logprobs=0)
+    async with running(str(folder), lora=str(tmp_path / "adapter")) as engine:
+        [chosen] = (await complete(engine, request)).logprobs
+    expected = reference.logprobs(request, [chosen.token_id])[-1, chosen.token_id]
+    assert chosen.logprob == pytest.approx(float(expected), abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["qwen3_vl", "smolvlm"])
+async def test_a_tokenizer_saved_after_training_neither_cuts_nor_pads(folder_of, tmp_path, name):
+    folder = shutil.copytree(folder_of(name), tmp_path / "model")
+    request = chat("word " * 20, tiny.picture(0), max_tokens=3, logprobs=0)
+    async with running(str(folder)) as engine:
+        expected = await complete(engine, request)
+    processor = hf.AutoProcessor.from_pretrained(folder)
+    processor.tokenizer("x", truncation=True, padding="max_length", max_length=100)
+    processor.save_pretrained(folder)
+    async with running(str(folder)) as engine:
+        reply = await complete(engine, request)
+    assert (reply.prompt_tokens, reply.logprobs) == (expected.prompt_tokens, expected.logprobs)
+
+
+async def test_a_token_that_only_the_tokenizer_has_fails_alone(folder):
+    tokenizer = tiny.make_tokenizer()
+    tokenizer.add_special_tokens({"pad_token": "[PAD]"})
+    tokenizer.save_pretrained(folder)
+    async with running(str(folder)) as engine:
+        with pytest.raises(RequestError, match="holds token 320"):
+            await complete(engine, chat("What is [PAD] for?"))
+        assert (await complete(engine, REQUEST)).completion_tokens == 12
+
+
+async def test_yarn_lengthens_the_context(folder):
+    yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 100}
+    edit(folder / "config.json", max_position_embeddings=100, rope_parameters=yarn)
+    async with running(str(folder)) as engine:
+        assert (await engine.info()).context == 400
+
+
+async def test_a_model_that_cannot_decode_is_refused_at_load(folder_of, monkeypatch):
+    monkeypatch.setattr(plain, "_CACHE_NAMES", ())
+    with pytest.raises(UsageError, match="returned no cache; try --engine vllm"):
+        await output_of(folder_of("lfm2"))
 
 
 async def test_remote_code_runs_only_when_trusted(folder, tmp_path, monkeypatch):
@@ -77,6 +134,19 @@ async def test_bos_is_never_doubled(folder):
     tokenizer.save_pretrained(folder)
     async with running(str(folder)) as engine:
         for request in (chat("hi"), Request(prompt="hi"), Request(prompt="<s>hi")):
+            ids = await engine.tokenize(request)
+            assert (ids[0], ids.count(bos)) == (bos, 1)
+
+
+async def test_a_processor_adds_the_bos_that_its_template_lacks(folder_of, tmp_path):
+    folder, bos = shutil.copytree(folder_of("llava"), tmp_path / "model"), tiny.ID["<s>"]
+    processor = tiny.PROCESSORS["llava"]()
+    processor.chat_template = processor.chat_template.removeprefix("<s>")
+    adds_bos = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", bos)])
+    processor.tokenizer.backend_tokenizer.post_processor = adds_bos
+    processor.save_pretrained(folder)
+    async with running(str(folder)) as engine:
+        for request in (chat("hi"), chat("hi", tiny.picture(0))):
             ids = await engine.tokenize(request)
             assert (ids[0], ids.count(bos)) == (bos, 1)
 

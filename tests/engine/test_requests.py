@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import shutil
 import time
 from collections import Counter
 
@@ -10,8 +11,10 @@ import pytest
 import torch
 from msgspec.structs import replace
 
+from abreast.engine import startup
 from abreast.engine.kernels.cpu.matmul import Weight
 from abreast.engine.paged import PagedRunner
+from abreast.engine.sequence import UnreadableImage
 from abreast.errors import ReplicaError, RequestError
 from abreast.fleet.watch import Watch
 from abreast.model import Request, Sampling, complete
@@ -83,7 +86,7 @@ async def test_a_stream_continued_at_any_chunk_gives_the_same_text(engine):
     request = replace(chat("Hi", temperature=1, stop=("\ufffdzz",), **LONG), chunk_seconds=0)
     chunks = [chunk async for chunk in engine.stream(request)]
     assert len(chunks) == 24
-    for cut in range(1, 24):
+    for cut in range(1, 25):
         seen = tuple(token for chunk in chunks[:cut] for token in chunk.token_ids)
         rest = await complete(engine, replace(request, generated=seen))
         assert rest.text == "".join(chunk.text for chunk in chunks[cut:])
@@ -144,6 +147,33 @@ async def test_constraints(engine):
     assert rest.token_ids == replies[0].token_ids[9:]
 
 
+async def test_thousands_of_choices(engine):
+    labels = tuple(f"label {number}" for number in range(2500))
+    assert (await complete(engine, chat("Hi", choice=labels))).text in labels
+
+
+async def test_a_constraint_with_a_dead_end_is_no_proper_stop(engine):
+    schema = {"type": "object", "properties": {"a": {"$ref": "#/$defs/x"}}, "required": ["a"]}
+    schema["$defs"] = {"x": {"anyOf": [{"$ref": "#/$defs/x"}]}}
+    with pytest.raises(RequestError, match="constraint"):
+        await complete(engine, chat("Hi", json_schema=schema))
+
+
+async def test_a_constraint_can_name_an_added_token(folder_of, tmp_path):
+    folder, tokenizer = (
+        shutil.copytree(folder_of("llama"), tmp_path / "m"),
+        tiny.make_tokenizer(318),
+    )
+    tokenizer.add_tokens(["<think>", "</think>"])
+    tokenizer.save_pretrained(folder)
+    request = chat("Hi", regex="<think>[a-z]{1,5}</think>[AB]")
+    thought = tuple(tokenizer.encode("<think>ab</think>"))
+    assert thought[-1] == 319
+    async with running(str(folder)) as engine:
+        assert re.fullmatch(request.sampling.regex, (await complete(engine, request)).text)
+        assert (await complete(engine, replace(request, generated=thought))).text in ("A", "B")
+
+
 async def test_bad_requests_fail_alone(engine):
     cases = {
         "empty": Request(prompt=[]),
@@ -199,6 +229,40 @@ async def test_bad_images_fail_alone(seeing, folder_of):
     async with running(folder_of("qwen3_vl")) as engine:
         with pytest.raises(RequestError, match="900x3"):
             await complete(engine, chat("Hi", tiny.picture(0, 900, 3)))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("gemma3_vision", {"size": {"height": 64, "width": 64}}),
+        ("qwen3_vl", {"patch_size": 8}),
+        ("llava", {"do_center_crop": False}),
+    ],
+)
+async def test_pixels_that_the_tower_cannot_take_fail_alone(folder_of, device, name, options):
+    good = chat("Hi", tiny.picture(0), logprobs=0, **LONG)
+    bad = replace(good, processor_kwargs=options)
+    async with running(folder_of(name), device=device) as engine:
+        expected = (await complete(engine, good)).logprobs
+        for _ in range(2):  # the second time, the prefix cache must not supply the image's pages
+            calls = [complete(engine, request) for request in (good, bad, bad)]
+            beside, *errors = await asyncio.gather(*calls, return_exceptions=True)
+            assert beside.logprobs == expected
+            assert [type(error) for error in errors] == [UnreadableImage] * 2
+        counters = await engine.counters()
+    assert counters["free_pages"] == counters["pages"]
+
+
+async def test_such_pixels_fail_alone_without_batching_too(folder_of, monkeypatch):
+    monkeypatch.setattr(startup, "_ATTENTION_LAYERS", set())
+    good = chat("Hi", tiny.picture(0), **LONG)
+    async with running(folder_of("gemma3_vision")) as engine:
+        assert (await engine.info()).slots == 1
+        with pytest.raises(UnreadableImage):
+            await complete(engine, replace(good, processor_kwargs={"size": [64, 64]}))
+        with pytest.raises(RequestError, match="keeps for images"):
+            await complete(engine, chat("<image_soft_token>", tiny.picture(0)))
+        assert (await complete(engine, good)).completion_tokens == 24
 
 
 async def test_one_long_step_is_not_taken_for_a_stall(folder_of, monkeypatch):

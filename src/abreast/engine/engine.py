@@ -20,7 +20,7 @@ from abreast.errors import ReplicaError, RequestError
 from abreast.model import Chunk, ModelInfo, Request
 from abreast.settings import EngineSettings
 
-_PREPARERS = 4  # threads that tokenize and process images; more would only fight for the GIL
+_PREPARERS = 8  # threads that tokenize, and process images or wait for a worker that does
 # The step thread gives the GIL up many times a step. By default it would wait 5 ms, longer
 # than a step on a GPU, each time that the event loop is busy.
 _SWITCH_SECONDS = 0.0002
@@ -95,6 +95,7 @@ class Engine:
     async def aclose(self) -> None:
         await asyncio.to_thread(self._steps.close)
         self._preparers.shutdown(wait=False)
+        self._loaded.prompts.close()
 
     async def _aside(self, work: Callable[[Request], T], request: Request) -> T:
         try:

@@ -37,6 +37,8 @@ def fuse(model: Any, calls: dict[int, Call], make: MakeWeight) -> None:
         # An image is encoded alone, so a GPU may use its vendor's kernels for the vision tower.
         # On a CPU those depend on the number of threads.
         if name not in decoder and like.device.type != "cpu":
+            if forward := patterns.tower_forward(module, like):
+                module.forward = forward
             return patterns.patches(module, VendorWeight)
         if (matrix := _bare_matrix(module)) is not None:
             module.forward = OwnProducts(module, matrix, make).forward

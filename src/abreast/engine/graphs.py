@@ -2,9 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from functools import cache
 from types import SimpleNamespace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,19 +14,26 @@ BUCKETS = (
 )
 
 
-def capture(run: Callable[[], Tensor], pool: Any) -> tuple[torch.cuda.CUDAGraph, Tensor]:
-    """A graph of `run`, and its output, which lasts until a graph of the pool is next replayed."""
-    graph, stream = torch.cuda.CUDAGraph(), _capture_stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        run()  # compiles kernels and sets libraries up, which a capture forbids
-        graph.capture_begin(pool, capture_error_mode="thread_local")
-        try:
-            output = run().contiguous()
-        finally:
-            graph.capture_end()
-    torch.cuda.current_stream().wait_stream(stream)
-    return graph, _borrowed(output)
+class Recorder:
+    """Its graphs share their memory, so only those of different recorders may run side by side."""
+
+    def __init__(self) -> None:
+        self.stream = torch.cuda.Stream()  # a pool is shared only among captures on one stream
+        self._pool = torch.cuda.graph_pool_handle()
+
+    def capture(self, run: Callable[[], Tensor]) -> tuple[torch.cuda.CUDAGraph, Tensor]:
+        """A graph of `run`, and its output, which lasts until one of its graphs is replayed."""
+        graph = torch.cuda.CUDAGraph()
+        self.stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self.stream):
+            run()  # compiles kernels and sets libraries up, which a capture forbids
+            graph.capture_begin(self._pool, capture_error_mode="thread_local")
+            try:
+                output = run().contiguous()
+            finally:
+                graph.capture_end()
+        torch.cuda.current_stream().wait_stream(self.stream)
+        return graph, _borrowed(output)
 
 
 def waits_for_device(run: Callable[[], Tensor]) -> bool:
@@ -42,12 +47,6 @@ def waits_for_device(run: Callable[[], Tensor]) -> bool:
     finally:
         torch.cuda.set_sync_debug_mode("default")
     return False
-
-
-@cache
-def _capture_stream() -> torch.cuda.Stream:
-    """Graphs share a pool's memory only if they were captured on one stream."""
-    return torch.cuda.Stream()
 
 
 def _borrowed(tensor: Tensor) -> Tensor:

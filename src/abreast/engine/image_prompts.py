@@ -1,4 +1,4 @@
-"""Runs a vision model's processor, and works out where each image lies in the prompt."""
+"""Works out where each image lies in a prompt, and holds its pixels for the encoder."""
 
 import threading
 from collections import OrderedDict
@@ -12,17 +12,17 @@ from weakref import WeakSet
 import msgspec
 import numpy as np
 import torch
-from PIL.Image import Image
 
+from abreast.engine.image_workers import ImageWorkers, Process, process
 from abreast.engine.loading import Checkpoint
 from abreast.engine.sequence import Prompt, PromptImage
 from abreast.errors import RequestError
-from abreast.images import open_image
 from abreast.model import Request
 from abreast.settings import EngineSettings
 
 _TOKEN_KEYS = {"input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids"}
 _RECENT_PROMPTS = 64  # the samples of one prompt arrive close together
+_WITH_WORKERS = {"cuda"}  # a CPU takes far longer over an image than the processor does
 _PIXEL_BYTES = 2**30  # one image's pixels can take 90 MB, and every slot may hold a request
 
 
@@ -52,6 +52,10 @@ class ImagePrompts:
         self._lock = threading.Lock()
         self._recent: OrderedDict[bytes, Future[Prompt]] = OrderedDict()
         self._held: WeakSet[_Pixels] = WeakSet()
+        model = checkpoint.model
+        self._process: Process = partial(process, self._processor, model.dtype)
+        if paged and model.device.type in _WITH_WORKERS:
+            self._process = ImageWorkers(settings, model.dtype)
 
     def prepare(self, text: str, request: Request) -> Prompt:
         options = {**self._defaults, **request.processor_kwargs}
@@ -70,6 +74,10 @@ class ImagePrompts:
                 mine.set_exception(error)
         return shared.result()
 
+    def close(self) -> None:
+        if isinstance(self._process, ImageWorkers):
+            self._process.close()
+
     def _check(self, text: str, images: int, options: dict[str, Any]) -> None:
         known = set(self._processor.image_processor.valid_kwargs.__annotations__)
         if unknown := sorted(set(options) - known):
@@ -81,6 +89,10 @@ class ImagePrompts:
                 f"the prompt has {markers} {self._processor.image_token} markers "
                 f"for {images} images"
             )
+        place = getattr(self._checkpoint.model.config, "image_token_id", None)
+        name = place and self._checkpoint.tokenizer.convert_ids_to_tokens(place)
+        if name and name != self._processor.image_token and name in text:
+            raise RequestError(f"the text holds {name}, which this model keeps for images")
 
     def _build(
         self, text: str, files: tuple[bytes, ...], keys: list[bytes], options: dict[str, Any]
@@ -95,36 +107,18 @@ class ImagePrompts:
         places, images = np.flatnonzero(ids == image_token), []
         for file, key in zip(files, keys, strict=True):
             # Each image is processed and encoded alone, so its features never depend on another.
-            process = partial(self._process, self._processor.image_token, (file,), options)
-            alone = whole if len(files) == 1 else process()
+            make = partial(self._process, self._processor.image_token, (file,), options)
+            alone = whole if len(files) == 1 else make()
             count = int((alone["input_ids"] == image_token).sum())
-            images.append(PromptImage(key, places[:count], self._pixels(alone, process)))
+            images.append(PromptImage(key, places[:count], self._pixels(alone, make)))
             places = places[count:]
         if len(places) or not all(len(image.positions) for image in images):
             raise RequestError("the processor gives these images other sizes together than alone")
         spans = _runs(ids == image_token) if sees_whole_images(self._checkpoint) else ()
         return Prompt(ids.tolist(), tuple(images), rope, shift, spans)
 
-    def _process(
-        self, text: str, files: tuple[bytes, ...], options: dict[str, Any]
-    ) -> dict[str, Any]:
-        images: list[Image] = [open_image(file) for file in files]
-        bos = self._checkpoint.tokenizer.bos_token
-        try:
-            inputs = self._processor(
-                text=[text],
-                images=[images],
-                return_tensors="pt",
-                add_special_tokens=not (bos and text.startswith(bos)),
-                images_kwargs=dict(options),
-            )
-        except Exception as error:  # processors raise all kinds, on thin images above all
-            sizes = ", ".join(f"{image.width}x{image.height}" for image in images)
-            raise RequestError(f"cannot process images of size {sizes}: {error}") from None
-        return dict(inputs)
-
-    def _pixels(self, ready: dict[str, Any], process: Callable[[], dict[str, Any]]) -> _Pixels:
-        pixels = _Pixels(lambda: self._encoder_inputs(process()))
+    def _pixels(self, ready: dict[str, Any], make: Callable[[], dict[str, Any]]) -> _Pixels:
+        pixels = _Pixels(lambda: self._encoder_inputs(make()))
         inputs = self._encoder_inputs(ready)
         with self._lock:
             if sum(held.bytes for held in self._held) < _PIXEL_BYTES:
@@ -134,9 +128,8 @@ class ImagePrompts:
 
     def _encoder_inputs(self, processed: dict[str, Any]) -> dict[str, Any]:
         inputs = {name: value for name, value in processed.items() if name not in _TOKEN_KEYS}
-        model = self._checkpoint.model
-        pixels = inputs["pixel_values"].to(model.dtype)
-        inputs["pixel_values"] = pixels.pin_memory() if model.device.type == "cuda" else pixels
+        if self._checkpoint.model.device.type == "cuda":
+            inputs["pixel_values"] = inputs["pixel_values"].pin_memory()
         return inputs
 
     def _rope(self, processed: dict[str, Any]) -> tuple[Any, int]:

@@ -11,6 +11,7 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 from abreast.engine.kernels import kernels_for
+from abreast.engine.lora import merge_lora
 from abreast.engine.vocabulary import Vocabulary
 from abreast.errors import UsageError
 from abreast.settings import EngineSettings
@@ -32,7 +33,13 @@ class Checkpoint:
 
     @property
     def context(self) -> int:
-        return int(getattr(self.text_config, "max_position_embeddings", 0) or _UNSTATED_CONTEXT)
+        config = self.text_config
+        stated = getattr(config, "max_position_embeddings", 0) or getattr(config, "max_seq_len", 0)
+        rope = getattr(config, "rope_parameters", None) or {}
+        if rope.get("rope_type") == "yarn":  # users add it to a config, and leave the old limit
+            trained = rope.get("original_max_position_embeddings") or stated
+            stated = max(stated, trained * (rope.get("factor") or 1))
+        return int(stated or _UNSTATED_CONTEXT)
 
     @property
     def vocabulary_size(self) -> int:
@@ -56,29 +63,40 @@ def choose_device(settings: EngineSettings) -> torch.device:
 
 def load_checkpoint(settings: EngineSettings, device: torch.device) -> Checkpoint:
     transformers.logging.disable_progress_bar()
-    name = os.path.expanduser(settings.model)
-    # Passing False, not None, keeps transformers from asking on the terminal.
-    source = {"revision": settings.revision, "trust_remote_code": settings.trust_remote_code}
+    name, source = _source(settings)
     with _explained(f"the model {settings.model}"):
         config = transformers.AutoConfig.from_pretrained(name, **source)
         if config.is_encoder_decoder:
             raise UsageError(f"{name} is an encoder-decoder model, and only decoders can be run")
         sees = config.model_type in modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
-        processor = transformers.AutoProcessor.from_pretrained(name, **source) if sees else None
+        processor = load_processor(settings) if sees else None
         tokenizer = getattr(processor, "tokenizer", None)
         if tokenizer is None:
             processor, tokenizer = None, transformers.AutoTokenizer.from_pretrained(name, **source)
         model = _load_model(name, config, sees, _dtype(settings, config, device), device, source)
     if settings.lora:
         with _explained(f"the LoRA adapter {settings.lora}"):
-            model = _merge_lora(model, os.path.expanduser(settings.lora))
+            model = merge_lora(model, os.path.expanduser(settings.lora))
     eos = model.generation_config.eos_token_id
     eos = {*(eos if isinstance(eos, list) else [eos]), tokenizer.eos_token_id} - {None}
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise UsageError(f"the builtin engine needs a tokenizer.json, which {name} lacks")
     model.eval().requires_grad_(False)
-    vocabulary = Vocabulary(tokenizer.backend_tokenizer)
-    return Checkpoint(model, tokenizer, processor, frozenset(eos), vocabulary)
+    backend = tokenizer.backend_tokenizer
+    backend.no_padding()  # a tokenizer that was saved after training may have either
+    backend.no_truncation()
+    return Checkpoint(model, tokenizer, processor, frozenset(eos), Vocabulary(backend))
+
+
+def load_processor(settings: EngineSettings) -> Any:
+    name, source = _source(settings)
+    return transformers.AutoProcessor.from_pretrained(name, **source)
+
+
+def _source(settings: EngineSettings) -> tuple[str, dict[str, Any]]:
+    # Passing False, not None, keeps transformers from asking on the terminal.
+    options = {"revision": settings.revision, "trust_remote_code": settings.trust_remote_code}
+    return os.path.expanduser(settings.model), options
 
 
 def _load_model(
@@ -114,20 +132,6 @@ def _dtype(settings: EngineSettings, config: Any, device: torch.device) -> torch
         return torch.bfloat16 if kernels_for(device).has_bfloat16() else torch.float32
     native = torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.bfloat16 if native and config.dtype != torch.float16 else torch.float16
-
-
-def _merge_lora(model: Any, adapter: str) -> Any:
-    import peft  # slow to import
-
-    config = peft.PeftConfig.from_pretrained(adapter)
-    if getattr(config, "init_lora_weights", True) is False:
-        config.init_lora_weights = True  # or an update that the file lacks would be random
-    adapted = peft.PeftModel.from_pretrained(model, adapter, config=config)
-    updates = [weight for name, weight in adapted.named_parameters() if "lora_B" in name]
-    # peft only warns when the adapter's names match no module, and its updates start at zero.
-    if updates and not any(weight.any() for weight in updates):
-        raise ValueError("it changes no weight of this model; was it trained on another?")
-    return adapted.merge_and_unload()
 
 
 @contextmanager

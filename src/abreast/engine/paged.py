@@ -11,7 +11,7 @@ from torch import Tensor
 
 from abreast.engine.attention import KVCache
 from abreast.engine.batch import Batch, Size, pack, packed_length, unpack, upload
-from abreast.engine.graphs import BUCKETS, capture, waits_for_device
+from abreast.engine.graphs import BUCKETS, Recorder, waits_for_device
 from abreast.engine.kernels import kernels_for
 from abreast.engine.loading import Checkpoint
 from abreast.engine.pages import SCRATCH_PAGE, pages_for
@@ -85,9 +85,9 @@ class PagedRunner:
         }
         if waits_for_device(partial(self._run_padding, self._padded(Size(1, 1, 1)))):
             return False
-        pool = torch.cuda.graph_pool_handle()
+        recorder = Recorder()
         for size in sorted(sizes, key=lambda size: -size.tokens):  # small ones reuse the memory
-            self._graphs[size] = capture(partial(self._run_padding, size), pool)
+            self._graphs[size] = recorder.capture(partial(self._run_padding, size))
         return True
 
     def rehearse(self, tokens: int, logit_rows: int) -> Tensor:

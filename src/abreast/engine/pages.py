@@ -49,6 +49,12 @@ class Pages:
             self._by_key[key] = page
             self._key_of[page] = key
 
+    def withdraw(self, pages: Iterable[int]) -> None:
+        """Stop offering pages that are still held."""
+        for page in pages:
+            if page in self._key_of:
+                del self._by_key[self._key_of.pop(page)]
+
     def release(self, pages: Iterable[int]) -> None:
         """Pages released first are evicted first."""
         for page in pages:

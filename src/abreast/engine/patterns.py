@@ -6,6 +6,8 @@ even if a short probe would not show the difference.
 """
 
 import inspect
+from collections.abc import Callable
+from types import FunctionType, MethodType
 from typing import Any
 
 import torch
@@ -34,6 +36,8 @@ _EXPERT_NAMES = {
     *("zeros_like", "no_grad", "one_hot", "permute", "greater", "sum", "nonzero", "where"),
     *("chunk", "index_add_", "to", "dtype"),
 }
+_TOWERS = {"Qwen2_5_VLVisionAttention", "Qwen3VLVisionAttention"}
+_TOWER_ROTATION = "apply_rotary_pos_emb_vision"
 
 
 def composite(module: Any, make: MakeWeight) -> nn.Module | None:
@@ -69,6 +73,21 @@ def patches(module: Any, make: MakeWeight) -> nn.Module | None:
     if not unpadded or module.groups != 1 or set(module.dilation) != {1}:
         return None
     return layers.Patches(make(module.weight.flatten(1), module.bias), module)
+
+
+def tower_forward(module: Any, like: Tensor) -> Callable[..., Any] | None:
+    """A vision attention's own forward, with one GPU kernel for the dozen of its rotation."""
+    forward = type(module).forward
+    if type(module).__name__ not in _TOWERS or _TOWER_ROTATION not in forward.__code__.co_names:
+        return None
+    ours, theirs = kernels_for(like.device).rotate, forward.__globals__[_TOWER_ROTATION]
+    numbers = torch.arange(6 * module.head_dim, device=like.device).view(2, 3, -1).sin()
+    queries, keys, cos, sin = numbers.to(like), numbers.flip(0).to(like), *numbers[:, :2]
+    if not all(map(agree, ours(queries, keys, cos, sin), theirs(queries, keys, cos, sin))):
+        return None
+    names = forward.__globals__ | {_TOWER_ROTATION: ours}
+    changed = FunctionType(forward.__code__, names, None, forward.__defaults__, forward.__closure__)
+    return MethodType(changed, module)
 
 
 def _attention(module: Any, make: MakeWeight) -> nn.Module | None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from abreast.engine.loading import Checkpoint
-from abreast.engine.sequence import Piece, Prompt
+from abreast.engine.sequence import Piece, Prompt, Sequence, UnreadableImage
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
 
@@ -18,6 +18,9 @@ class PlainRunner:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
         self._cache: dict[str, Any] = {}
+        rope = getattr(checkpoint.text_config, "rope_parameters", None) or {}
+        changes = rope.get("rope_type") == "longrope"
+        self._long_from = rope["original_max_position_embeddings"] if changes else None
 
     def forward(self, pieces: list[Piece]) -> Tensor:
         [piece] = pieces
@@ -29,8 +32,7 @@ class PlainRunner:
         scored = [] if logits is None else [logits[:-1]]
         # Earlier output is fed token by token, as it was the first time.
         for position in range(start, piece.end):
-            rope = np.full((3, 1), position + prompt.rope_shift)
-            logits = self._run([sequence.ids[position]], rope, 1, self._cache)
+            logits = self._decode(sequence, position)
         assert logits is not None
         return torch.cat([logits[-1:], *scored])
 
@@ -43,7 +45,22 @@ class PlainRunner:
     def prefill(self, prompt: Prompt, rows: int) -> Tensor:
         """Start a new cache, and give the logits of the prompt's last rows."""
         rope = np.tile(np.arange(len(prompt.ids)), (3, 1)) if prompt.rope is None else prompt.rope
-        return self._run(prompt.ids, rope, rows, prompt.inputs)
+        try:
+            return self._run(prompt.ids, rope, rows, prompt.inputs)
+        except Exception as error:  # options can ask for pixels that the tower cannot take
+            if not prompt.inputs:
+                raise
+            if self._checkpoint.model.device.type == "cuda":
+                torch.cuda.synchronize()  # raises if the GPU is lost to every request
+            raise UnreadableImage(f"{type(error).__name__}: {error}") from error
+
+    def _decode(self, sequence: Sequence, position: int) -> Tensor:
+        prompt = sequence.prompt
+        if position == self._long_from:  # the rotary frequencies change, so the cache is stale
+            images = {name: one for name, one in prompt.inputs.items() if name != "attention_mask"}
+            return self.prefill(Prompt(sequence.ids[: position + 1], inputs=images), 1)
+        rope = np.full((3, 1), position + prompt.rope_shift)
+        return self._run([sequence.ids[position]], rope, 1, self._cache)
 
     def _run(self, ids: list[int], rope: Any, rows: int, inputs: dict[str, Any]) -> Tensor:
         model = self._checkpoint.model

@@ -13,6 +13,7 @@ from abreast.engine.attention import NotPageable
 from abreast.engine.loading import Checkpoint
 from abreast.engine.paged import PagedRunner
 from abreast.engine.pages import pages_for
+from abreast.engine.plain import PlainRunner
 from abreast.engine.sequence import Piece, Prompt, Sequence
 from abreast.model import Request
 
@@ -48,6 +49,11 @@ def last_logits(
         logits = runner.forward([Piece(sequence, start, end, False, rows)], eager)
         parts.append(logits[: len(rows)].clone())
     return torch.cat(parts)
+
+
+def decode_once(runner: PlainRunner, prompt: Prompt) -> None:
+    sequence = Sequence(prompt, len(prompt.ids) + 2, generated=(prompt.ids[-1],))
+    runner.forward([Piece(sequence, 0, len(sequence.ids), True)])
 
 
 def require_close(got: Tensor, expected: Tensor, what: str) -> None:

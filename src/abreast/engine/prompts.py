@@ -1,10 +1,12 @@
 """Turns a request into token ids, with the model's own template and processor."""
 
+from collections.abc import Collection
 from typing import Any
 
 import jinja2
 
 from abreast.engine.image_prompts import ImagePrompts
+from abreast.engine.image_workers import lacks_bos
 from abreast.engine.loading import Checkpoint
 from abreast.engine.sequence import Prompt
 from abreast.errors import RequestError
@@ -22,6 +24,7 @@ class Prompts:
         processor = checkpoint.processor
         self._templater = processor if processor and processor.chat_template else self._tokenizer
         self._images = ImagePrompts(checkpoint, settings, paged) if processor else None
+        self._image_token = getattr(checkpoint.model.config, "image_token_id", None)
         self._tokenizer("")  # the first call sets the tokenizer up, which threads must not race for
 
     def prepare(self, request: Request) -> Prompt:
@@ -30,16 +33,26 @@ class Prompts:
         prompt = self._with_images(request) if request.images else Prompt(self._ids(request))
         if not prompt.ids:
             raise RequestError("the prompt is empty")
+        # A tokenizer can know more tokens than its model. Those of images are never looked up.
+        words = set(prompt.ids) - {self._image_token} if request.images else prompt.ids
+        self._check_ids("the prompt", words)
         return prompt
+
+    def close(self) -> None:
+        if self._images:
+            self._images.close()
 
     def _ids(self, request: Request) -> list[int]:
         if isinstance(request.prompt, list):
-            self._check_ids("the prompt", request.prompt)
             return request.prompt
         text = self._text(request)
-        ids: list[int] = self._tokenizer.encode(text, add_special_tokens=request.messages is None)
+        if request.messages is not None:
+            # As in transformers: a tokenizer's template must write the BOS, and a processor's may.
+            adds = self._templater is not self._tokenizer and lacks_bos(self._tokenizer, text)
+            return list(self._tokenizer.encode(text, add_special_tokens=adds))
+        ids: list[int] = self._tokenizer.encode(text)
         # Text that was templated by the caller may bring its own BOS.
-        doubled = ids[:2] == [self._tokenizer.bos_token_id] * 2 and request.messages is None
+        doubled = ids[:2] == [self._tokenizer.bos_token_id] * 2
         return ids[1:] if doubled and not text.startswith(self._tokenizer.bos_token * 2) else ids
 
     def _with_images(self, request: Request) -> Prompt:
@@ -74,9 +87,13 @@ class Prompts:
         except (jinja2.TemplateError, ValueError, TypeError, LookupError) as error:
             raise RequestError(f"the chat template refused the messages: {error}") from None
 
-    def _check_ids(self, what: str, ids: list[int] | tuple[int, ...]) -> None:
+    def _check_ids(self, what: str, ids: Collection[int]) -> None:
         if ids and not 0 <= min(ids) <= max(ids) < self._vocabulary:
-            raise RequestError(f"{what} holds a token id outside 0 to {self._vocabulary - 1}")
+            wrong = min(ids) if min(ids) < 0 else max(ids)
+            raise RequestError(
+                f"{what} holds token {wrong}, outside 0 to {self._vocabulary - 1}, "
+                "which are all that the model has"
+            )
 
 
 def _parts(turn: Message) -> list[dict[str, Any]]:

@@ -75,8 +75,14 @@ def _plain(checkpoint: Checkpoint, settings: EngineSettings, reason: str) -> Loa
         "It runs one request at a time, which is slow and not checked for exactness; "
         "use --engine vllm for speed."
     )
-    prompts = Prompts(checkpoint, settings, paged=False)
-    return Loaded(checkpoint, prompts, PlainRunner(checkpoint), limits, context, notes=[note])
+    prompts, runner = Prompts(checkpoint, settings, paged=False), PlainRunner(checkpoint)
+    try:
+        probes.decode_once(runner, probes.text_prompt(checkpoint, 2))
+    except Exception as error:  # an unknown architecture can fail in any way
+        raise UsageError(
+            f"the builtin engine cannot run {settings.model}: {str(error)[:300]}; try --engine vllm"
+        ) from error
+    return Loaded(checkpoint, prompts, runner, limits, context, notes=[note])
 
 
 def _paged(checkpoint: Checkpoint, settings: EngineSettings) -> Loaded:

@@ -12,7 +12,7 @@ from abreast.engine.paged import PagedRunner
 from abreast.engine.reply import Reply
 from abreast.engine.sampler import Sampler
 from abreast.engine.scheduler import Scheduler
-from abreast.engine.sequence import Piece, Sequence
+from abreast.engine.sequence import Piece, Sequence, UnreadableImage
 from abreast.engine.startup import Loaded
 from abreast.errors import RequestError
 
@@ -39,7 +39,9 @@ class Stepper:
         self.scheduler = Scheduler(loaded.limits)
         self._runner = loaded.runner
         self._device: torch.device = loaded.checkpoint.model.device
-        self._overlap = self._device.type == "cuda" and isinstance(loaded.runner, PagedRunner)
+        paged = loaded.runner if isinstance(loaded.runner, PagedRunner) else None
+        self._overlap = self._device.type == "cuda" and paged is not None
+        self._vision = paged.vision if paged else None
         self._sampler = Sampler(self._device, loaded.limits.slots)
         self._name = loaded.checkpoint.vocabulary.name
         self._replies: dict[Sequence, Reply] = {}
@@ -68,10 +70,16 @@ class Stepper:
         self._steps += 1
         self._tokens += sum(piece.end - piece.start for piece in pieces)
         self._largest_batch = max(self._largest_batch, len(pieces))
-        logits = self._runner.forward(pieces)
+        try:
+            logits = self._runner.forward(pieces)
+        except UnreadableImage as error:  # from a runner that takes one request at a time
+            return [self._fail(pieces[0].sequence, error)]
         advanced = self._record()
         self._drawn = self._draw(logits, pieces)
-        return advanced if self._overlap else self._record()
+        failed = self._fail_unseen()
+        if not self._overlap:
+            advanced = self._record()
+        return [reply for reply in advanced if reply not in failed] + failed
 
     def counters(self) -> dict[str, int]:
         scheduler = self.scheduler
@@ -88,6 +96,25 @@ class Stepper:
             "pages": scheduler.pages.count,
             **self._runner.counters(),
         }
+
+    def _fail_unseen(self) -> list[Reply]:
+        """End the replies whose images the step went without."""
+        if not (self._vision and (failures := self._vision.failures)):
+            return []
+        reasons = {
+            sequence: failures[image.key]
+            for sequence in self.scheduler.running
+            for image in sequence.prompt.images
+            if image.key in failures
+        }
+        return [self._fail(sequence, UnreadableImage(why)) for sequence, why in reasons.items()]
+
+    def _fail(self, sequence: Sequence, error: RequestError) -> Reply:
+        reply = self._replies[sequence]
+        reply.error = error
+        self.scheduler.pages.withdraw(sequence.pages)
+        self.remove(reply)
+        return reply
 
     def _count_layers(self, model: torch.nn.Module) -> None:
         """On a CPU one step can take minutes, with a large image, and must not pass for a stall."""

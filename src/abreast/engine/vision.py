@@ -25,6 +25,9 @@ class Vision:
 
     def __init__(self, model: Any, tokens: int, graphs: bool) -> None:
         self.encoded = 0
+        self.failures: dict[
+            bytes, str
+        ] = {}  # images of the last step, and why they have no features
         self._encoder = Encoder(model, graphs)
         self._features: OrderedDict[bytes, Tensor] = OrderedDict()
         self._bytes = 0
@@ -39,9 +42,15 @@ class Vision:
             decoder.layers[level - 1].register_forward_hook(hook, with_kwargs=True)
 
     def fill(self, pieces: list[Piece]) -> None:
-        for image, part, offset in _images_in(pieces):
-            rows = upload(image.positions[part] + offset, self._buffer.device)
-            self._buffer.index_copy_(1, rows, self._features_of(image)[:, part])
+        places = list(_images_in(pieces))
+        self._encode({image.key: image for image, *_ in places if image.key not in self._features})
+        for image, part, offset in places:
+            if image.key not in self.failures:
+                rows = upload(image.positions[part] + offset, self._buffer.device)
+                self._buffer.index_copy_(1, rows, self._features[image.key][:, part])
+                self._features.move_to_end(image.key)
+        while self._bytes > FEATURE_BYTES[self._buffer.device.type] and len(self._features) > 1:
+            self._bytes -= self._features.popitem(last=False)[1].nbytes
 
     def embed(self, ids: Tensor, batch: Batch) -> Tensor:
         is_image = batch.is_image.bool()
@@ -53,18 +62,23 @@ class Vision:
         is_image = options["abreast_batch"].is_image.bool()[:, None]
         return torch.where(is_image, hidden + self._buffer[level, : len(is_image)], hidden)
 
-    def _features_of(self, image: PromptImage) -> Tensor:
-        if image.key in self._features:
-            self._features.move_to_end(image.key)
-            return self._features[image.key]
-        features = self._features[image.key] = self._encoder(image.inputs())
-        if features.shape[:2] != (self._levels, len(image.positions)):
-            raise RuntimeError(f"features of shape {features.shape} do not fit the image's tokens")
-        self.encoded += 1
-        self._bytes += features.nbytes
-        while self._bytes > FEATURE_BYTES[features.device.type] and len(self._features) > 1:
-            self._bytes -= self._features.popitem(last=False)[1].nbytes
-        return features
+    def _encode(self, images: dict[bytes, PromptImage]) -> None:
+        self.failures, started = {}, {}
+        for key, image in images.items():
+            try:
+                started[key] = self._encoder.start(image.inputs())
+            except Exception as error:  # options can ask for pixels that the tower cannot take
+                self.failures[key] = f"{type(error).__name__}: {error}"
+        if images:
+            self._encoder.wait()
+        for key, features in started.items():
+            tokens = len(images[key].positions)
+            if features.shape[:2] != (self._levels, tokens):
+                self.failures[key] = f"it gives {features.shape[1]} features for {tokens} tokens"
+                continue
+            self._features[key] = features
+            self._bytes += features.nbytes
+            self.encoded += 1
 
 
 def _images_in(pieces: list[Piece]) -> Iterator[tuple[PromptImage, slice, int]]:

@@ -3,7 +3,7 @@
 from abreast.engine.kernels.cuda.attention import SEGMENT, attend, new_cache, tile_tokens
 from abreast.engine.kernels.cuda.experts import ExpertWeights
 from abreast.engine.kernels.cuda.matmul import Weight
-from abreast.engine.kernels.cuda.rows import activate, rms_norm, rotate_and_store
+from abreast.engine.kernels.cuda.rows import activate, rms_norm, rotate, rotate_and_store
 from abreast.engine.kernels.cuda.sampling import draw, logsumexp
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "logsumexp",
     "new_cache",
     "rms_norm",
+    "rotate",
     "rotate_and_store",
     "tile_tokens",
 ]

@@ -59,6 +59,18 @@ def rotate_and_store(
     return queries
 
 
+def rotate(queries: Tensor, keys: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
+    """For a vision tower: both are [tokens, heads, size], and nothing is cached."""
+    tokens, heads, size = queries.shape
+    queries, keys = (x if x[0].is_contiguous() else x.contiguous() for x in (queries, keys))
+    out = queries.new_empty(2, tokens, heads, size)
+    strides = queries.stride(0), keys.stride(0)
+    _rotate[(tokens,)](
+        queries, keys, cos.contiguous(), sin.contiguous(), *out, *strides, heads, size
+    )
+    return out[0], out[1]
+
+
 @triton.jit
 def _rms_norm(
     x, weight, eps, offset, out, SIZE: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr
@@ -111,6 +123,20 @@ def _rotated(x, cos, sin, weight, eps, offset, HEADS, SIZE, ROTARY):
     value *= tl.load(cos + at, at < ROTARY, 1.0).to(tl.float32)
     other *= tl.load(sin + at, at < ROTARY, 0.0).to(tl.float32)
     return tl.where(at < ROTARY // 2, value - other, value + other), heads, at, mask
+
+
+@triton.jit
+def _rotate(
+    queries, keys, cos, sin, new_queries, new_keys,
+    QUERY_STRIDE: tl.constexpr, KEY_STRIDE: tl.constexpr, HEADS: tl.constexpr, SIZE: tl.constexpr,
+):  # fmt: skip
+    token = tl.program_id(0).to(tl.int64)
+    cos, sin = cos + token * SIZE, sin + token * SIZE
+    queries, keys = queries + token * QUERY_STRIDE, keys + token * KEY_STRIDE
+    q, heads, at, mask = _rotated(queries, cos, sin, None, 0.0, 0.0, HEADS, SIZE, SIZE)
+    k, heads, at, mask = _rotated(keys, cos, sin, None, 0.0, 0.0, HEADS, SIZE, SIZE)
+    tl.store(new_queries + (token * HEADS + heads) * SIZE + at, q, mask)
+    tl.store(new_keys + (token * HEADS + heads) * SIZE + at, k, mask)
 
 
 @triton.jit

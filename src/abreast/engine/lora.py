@@ -1,0 +1,34 @@
+"""Merges a LoRA adapter into a model's weights."""
+
+from typing import Any
+
+from torch import nn
+
+
+def merge_lora(model: Any, adapter: str) -> Any:
+    import peft  # slow to import
+
+    config = peft.PeftConfig.from_pretrained(adapter)
+    if getattr(config, "init_lora_weights", True) is False:
+        config.init_lora_weights = True  # or an update that the file lacks would be random
+    adapted = peft.PeftModel.from_pretrained(model, adapter, config=config)
+    # peft at most warns of weights that it has no place for, and only this call names them.
+    report = adapted.load_adapter(adapter, adapted.active_adapter)
+    if unplaced := [name for name in report.unexpected_keys if "lora_" in name]:
+        raise ValueError(
+            f"this model has no place for {len(unplaced)} of its weights, such as {unplaced[0]}; "
+            "was it trained on another?"
+        )
+    updates = [weight for name, weight in adapted.named_parameters() if "lora_B" in name]
+    if updates and not any(weight.any() for weight in updates):
+        raise ValueError("it changes no weight of this model")
+    _untie(model.get_input_embeddings(), model.get_output_embeddings())
+    return adapted.merge_and_unload()
+
+
+def _untie(embedding: Any, head: Any) -> None:
+    """An update to one of two tied layers would otherwise be merged into both."""
+    if any(hasattr(layer, "lora_A") for layer in (embedding, head)):
+        head = getattr(head, "base_layer", head)
+        if head.weight is embedding.weight:
+            head.weight = nn.Parameter(head.weight.detach().clone())
