@@ -5,8 +5,7 @@ import torch
 from torch.nn import functional
 
 from abreast.engine.batch import Size, pack, unpack
-from abreast.engine.kernels import kernels_for
-from abreast.engine.kernels.cpu import matmul as cpu_matmul
+from abreast.engine.kernels import cpu, kernels_for
 from abreast.engine.kernels.records import Activation, Attention, Draw, Norm
 from abreast.engine.pages import PAGE, pages_for
 from abreast.engine.patterns import distance
@@ -50,13 +49,16 @@ def test_matmul(kernels, device, dtype, n, k):
     assert_rows_stand_alone(gated, x)
 
 
-@pytest.mark.skipif(not torch.ops.mkldnn._is_mkldnn_bf16_supported(), reason="not even emulated")
-@pytest.mark.skipif(torch.cpu._is_amx_tile_supported(), reason="never used with AMX")
-def test_matmul_on_bfloat16_instructions(monkeypatch):
-    monkeypatch.setattr(cpu_matmul, "_exact_in_bfloat16", lambda: True)
-    x, weight = torch.randn(300, 1536).bfloat16(), torch.randn(576, 1536).bfloat16()
-    assert_close(cpu_matmul.Weight(weight)(x), x.float() @ weight.float().T)
-    assert_rows_stand_alone(cpu_matmul.Weight(weight), x)
+@pytest.mark.parametrize("pairs", [False, True])
+@pytest.mark.parametrize(("n", "k"), [(6, 64), (77, 203), (576, 1536)])
+def test_matmul_with_and_without_bfloat16_instructions(monkeypatch, pairs, n, k):
+    if pairs and not cpu.has_bfloat16():
+        pytest.skip("this processor has none")
+    monkeypatch.setattr(cpu.panels, "PAIRS", pairs)
+    x, weight = torch.randn(300, k).bfloat16(), torch.randn(n, k).bfloat16()
+    for rows in (x, x.float()):  # some routers widen their input
+        assert distance(cpu.Weight(weight)(rows), x.float() @ weight.float().T) < 0.003
+    assert_rows_stand_alone(cpu.Weight(weight), x)
 
 
 @both_dtypes
@@ -86,7 +88,7 @@ def attend(kernels, cache, queries, start, end, split_context=0):
 
 
 def plain_attention(queries, keys, values, rules):
-    keys, values = (x.float().repeat_interleave(3, 1).transpose(0, 1) for x in (keys, values))
+    keys, values = (x.float().repeat_interleave(7, 1).transpose(0, 1) for x in (keys, values))
     scores = queries.float().transpose(0, 1) @ keys.mT * rules.scale
     if rules.softcap:
         scores = rules.softcap * (scores / rules.softcap).tanh()
@@ -102,11 +104,11 @@ def plain_attention(queries, keys, values, rules):
 @pytest.mark.parametrize("frills", [False, True])
 def test_attention(kernels, device, dtype, frills):
     length, key_size, value_size = 2100, *((42, 24) if frills else (128, 128))
-    extras = (1030, 2.0, torch.randn(6, device=device)) if frills else (0, 0.0, None)
-    rules = Attention(6, 2, key_size, value_size, 0.2, *extras)
+    extras = (1030, 2.0, torch.randn(14, device=device)) if frills else (0, 0.0, None)
+    rules = Attention(14, 2, key_size, value_size, 0.2, *extras)
     queries, keys, values = (
         torch.randn(length, heads, size, device=device).to(dtype)
-        for heads, size in ((6, key_size), (2, key_size), (2, value_size))
+        for heads, size in ((14, key_size), (2, key_size), (2, value_size))
     )
     cache = kernels.new_cache(rules, pages_for(length) + 1, keys)
     at = torch.arange(length, device=device)

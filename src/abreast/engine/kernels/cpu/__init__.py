@@ -1,7 +1,8 @@
 """CPU kernels. One thread computes each output, in a fixed order."""
 
-from abreast.engine.kernels.cpu.attention import attend, new_cache, rotate_and_store, tile_tokens
+from abreast.engine.kernels.cpu.attention import attend, new_cache, tile_tokens
 from abreast.engine.kernels.cpu.matmul import ExpertWeights, Weight, has_bfloat16, instructions
+from abreast.engine.kernels.cpu.rotary import rotate_and_store
 from abreast.engine.kernels.cpu.rows import activate, rms_norm
 from abreast.engine.kernels.cpu.sampling import draw, logsumexp
 

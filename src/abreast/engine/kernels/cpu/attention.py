@@ -1,4 +1,4 @@
-"""Paged attention, one query at a time. A page has as many tokens as a vector has lanes."""
+"""Paged attention, one token at a time. A page has as many tokens as a vector has lanes."""
 
 from typing import Any
 
@@ -6,25 +6,26 @@ import numpy as np
 from numba import prange
 from torch import Tensor
 
-from abreast.engine.kernels.cpu.rows import rms_norm
 from abreast.engine.kernels.cpu.simd import (
     LANES,
     exp,
     flat,
-    fma,
     function,
     kernel,
     lane_max,
     lane_sum,
     load,
     maximum,
+    prefetch,
     splat,
     store,
 )
-from abreast.engine.kernels.records import Attention, LayerCache, Layout, Norm
+from abreast.engine.kernels.cpu.weighing import SHARERS, weigh
+from abreast.engine.kernels.records import Attention, LayerCache, Layout
 from abreast.engine.pages import PAGE
 
 assert PAGE == LANES
+_WIDE = 4 * LANES  # keys that are scored at once, and dimensions of the values that are mixed
 
 
 def tile_tokens(group: int) -> int:
@@ -34,33 +35,9 @@ def tile_tokens(group: int) -> int:
 def new_cache(rules: Attention, pages: int, like: Tensor) -> LayerCache:
     # Keys lie transposed, so that one vector holds one dimension of all a page's tokens.
     keys = like.new_empty(pages, rules.kv_heads, rules.key_size, PAGE).mT
-    return LayerCache(rules, keys, like.new_empty(pages, rules.kv_heads, PAGE, rules.value_size))
-
-
-def rotate_and_store(
-    qkv: Tensor,
-    cos: Tensor,
-    sin: Tensor,
-    norms: tuple[Norm, Norm] | None,
-    cache: LayerCache,
-    layout: Layout,
-) -> Tensor:
-    """Norm and rotate [tokens, all heads, size] in place, cache keys and values, give queries."""
-    heads, kv_heads, size = cache.rules.heads, cache.rules.kv_heads, cache.rules.key_size
-    queries, keys = qkv[:, :heads], qkv[:, heads : heads + kv_heads]
-    if norms:
-        queries.copy_(rms_norm(queries, norms[0]))
-        keys.copy_(rms_norm(keys, norms[1]))
-    _rotate_and_store(
-        flat(qkv),
-        flat(cos.contiguous()),
-        flat(sin.contiguous()),
-        layout.cells.numpy(),
-        (heads, kv_heads, size),
-        flat(cache.keys.mT),
-        flat(cache.values),
-    )
-    return queries
+    count = pages * rules.kv_heads * PAGE * rules.value_size
+    values = like.new_empty(count + _WIDE)[:count]  # `_mix` may read past the end of a row
+    return LayerCache(rules, keys, values.view(pages, rules.kv_heads, PAGE, rules.value_size))
 
 
 def attend(queries: Tensor, cache: LayerCache, layout: Layout) -> Tensor:
@@ -68,7 +45,7 @@ def attend(queries: Tensor, cache: LayerCache, layout: Layout) -> Tensor:
     rules = cache.rules
     out = queries.new_empty(len(queries), rules.heads, rules.value_size)
     _attend(
-        flat(queries.float().contiguous()) * rules.scale,
+        queries.float().contiguous().numpy() * rules.scale,
         flat(cache.keys.mT),
         flat(cache.values),
         layout.positions.numpy(),
@@ -80,58 +57,32 @@ def attend(queries: Tensor, cache: LayerCache, layout: Layout) -> Tensor:
         np.full(rules.heads, -np.inf, np.float32)
         if rules.sinks is None
         else flat(rules.sinks.float()),
-        flat(out),
+        flat(out).reshape(out.shape),
     )
     return out
 
 
 @function
-def _rotate(head: Any, cos: Any, sin: Any, half: int) -> None:
-    for at in range(0, half, LANES):
-        left, far = half - at, half + at
-        low, high = load(head, at, left), load(head, far, left)
-        store(head, at, left, low * load(cos, at, left) - high * load(sin, at, left))
-        store(head, far, left, high * load(cos, far, left) + low * load(sin, far, left))
+def _fetch(array: Any, pages: Any, stride: int, size: int) -> None:
+    """Pages lie anywhere, so the processor cannot guess which ones come next."""
+    for page in pages:
+        for at in range(page * stride, page * stride + PAGE * size, 64 // array.itemsize):
+            prefetch(array, at)
 
 
 @function
-def _scatter(source: Any, target: Any, stride: int) -> None:
-    for at in range(len(source)):
-        target[np.uintp(at * stride)] = source[at]  # unsigned, to spare the test for a negative
-
-
-@kernel
-def _rotate_and_store(
-    qkv: Any, cos: Any, sin: Any, cells: Any, shape: Any, keys: Any, values: Any
-) -> None:
-    heads, kv_heads, size = shape
-    rotary = len(cos) // len(cells)
-    for token in prange(len(cells)):
-        row = qkv[token * (heads + 2 * kv_heads) * size :]
-        for head in range(heads + kv_heads):
-            _rotate(row[head * size :], cos[token * rotary :], sin[token * rotary :], rotary // 2)
-        page, offset = cells[token] // PAGE, cells[token] % PAGE
-        for head in range(kv_heads):
-            block = (page * kv_heads + head) * PAGE * size
-            key, value = row[(heads + head) * size :], row[(heads + kv_heads + head) * size :]
-            _scatter(key[:size], keys[block + offset :], PAGE)
-            _scatter(value[:size], values[block + offset * size :], 1)
-
-
-@function
-def _score(query: Any, keys: Any, pages: Any, stride: int, scores: Any) -> None:
-    size = len(query)
-    for index in range(len(pages)):
-        block = pages[index] * stride
-        a = b = c = d = splat(0)  # four sums hide the latency of a multiply-add
-        for at in range(0, size - 3, 4):
-            a = fma(splat(query[at]), load(keys, block + at * PAGE, LANES), a)
-            b = fma(splat(query[at + 1]), load(keys, block + (at + 1) * PAGE, LANES), b)
-            c = fma(splat(query[at + 2]), load(keys, block + (at + 2) * PAGE, LANES), c)
-            d = fma(splat(query[at + 3]), load(keys, block + (at + 3) * PAGE, LANES), d)
-        for at in range(size - size % 4, size):
-            a = fma(splat(query[at]), load(keys, block + at * PAGE, LANES), a)
-        store(scores, index * PAGE, LANES, (a + b) + (c + d))
+def _score(queries: Any, keys: Any, pages: Any, stride: int, cold: bool) -> Any:
+    """[heads, size] to [heads, keys], with garbage after the last page."""
+    (heads, size), last = queries.shape, len(pages) - 1
+    width = -(-len(pages) * PAGE // _WIDE) * _WIDE
+    scores = np.zeros((heads, width), np.float32)
+    for at in range(0, len(pages), 4):
+        if cold:
+            _fetch(keys, pages[at + 4 : at + 8], stride, size)
+        a, b, c = pages[at], pages[min(at + 1, last)], pages[min(at + 2, last)]
+        starts = a * stride, b * stride, c * stride, pages[min(at + 3, last)] * stride
+        weigh((scores, at * PAGE, width), (queries, 0, size), heads, (keys, PAGE), starts, size)
+    return scores
 
 
 @function
@@ -155,21 +106,48 @@ def _exponentiate(scores: Any, first: int, last: int, softcap: float, sink: floa
 
 @function
 def _mix(
-    weights: Any, total: float, values: Any, pages: Any, stride: int, seen: Any, out: Any
+    weights: Any, values: Any, size: int, pages: Any, stride: int, seen: Any, cold: bool
+) -> Any:
+    """[heads, keys] to [heads, size], with garbage after that."""
+    (heads, keys), width = weights.shape, -(-size // _WIDE) * _WIDE
+    sums = np.zeros((heads, width), np.float32)
+    for index, page in enumerate(pages):
+        if cold:
+            _fetch(values, pages[index + 2 : index + 3], stride, size)
+        first, end = max(index * PAGE, seen[0]), min((index + 1) * PAGE, seen[1] + 1)
+        part = weights, first, keys
+        for at in range(0, size, _WIDE):
+            row = page * stride + first % PAGE * size + at
+            starts = row, row + LANES, row + 2 * LANES, row + 3 * LANES
+            weigh((sums, at, width), part, heads, (values, size), starts, end - first)
+    return sums
+
+
+@function
+def _attend_heads(
+    queries: Any,
+    cache: Any,
+    pages: Any,
+    seen: Any,
+    softcap: float,
+    sinks: Any,
+    cold: bool,
+    out: Any,
 ) -> None:
-    size = len(out)
-    for at in range(0, size, 4 * LANES):
-        left = size - at
-        a = b = c = d = splat(0)
-        for key in range(np.uint32(seen[0]), np.uint32(seen[1] + 1)):
-            weight = splat(weights[key])
-            row = pages[key // PAGE] * stride + key % PAGE * size + at
-            a = fma(weight, load(values, row, left), a)
-            b = fma(weight, load(values, row + LANES, left - LANES), b)
-            c = fma(weight, load(values, row + 2 * LANES, left - 2 * LANES), c)
-            d = fma(weight, load(values, row + 3 * LANES, left - 3 * LANES), d)
-        for part, sums in enumerate((a, b, c, d)):
-            store(out, at + part * LANES, left - part * LANES, sums / splat(total))
+    """A few heads of one token that share their keys and values."""
+    keys, key_stride, values, value_stride = cache
+    heads, size = out.shape
+    if cold:
+        _fetch(keys, pages[:4], key_stride, queries.shape[1])
+        _fetch(values, pages[:2], value_stride, size)
+    scores, totals = _score(queries, keys, pages, key_stride, cold), np.empty(heads, np.float32)
+    for head in range(heads):
+        row = scores[head, : len(pages) * PAGE]
+        totals[head] = _exponentiate(row, seen[0], seen[1], softcap, sinks[head])
+    sums = _mix(scores, values, size, pages, value_stride, seen, cold)
+    for head in range(heads):
+        for at in range(0, size, LANES):
+            store(out[head], at, size - at, load(sums[head], at, LANES) / splat(totals[head]))
 
 
 @kernel
@@ -196,12 +174,14 @@ def _attend(
         skipped = first // PAGE
         pages = table[table_starts[token] :][skipped : reach[token] // PAGE + 1]
         seen = first - skipped * PAGE, reach[token] - skipped * PAGE
-        scores = np.empty(len(pages) * PAGE, np.float32)
-        head_keys, head_values = keys[kv_head * key_block :], values[kv_head * value_block :]
-        for head in range(kv_head * group, (kv_head + 1) * group):
-            row = token * heads + head
-            query = queries[row * key_size : (row + 1) * key_size]
-            _score(query, head_keys, pages, kv_heads * key_block, scores)
-            total = _exponentiate(scores, seen[0], seen[1], softcap, sinks[head])
-            mixed = out[row * value_size : (row + 1) * value_size]
-            _mix(scores, total, head_values, pages, kv_heads * value_block, seen, mixed)
+        cache = (
+            keys[kv_head * key_block :], kv_heads * key_block,
+            values[kv_head * value_block :], kv_heads * value_block,
+        )  # fmt: skip
+        # The later tokens of a prompt find its pages in the processor's cache.
+        cold = token == 0 or table_starts[token] != table_starts[token - 1]
+        for head in range(kv_head * group, (kv_head + 1) * group, SHARERS):
+            end = min(head + SHARERS, (kv_head + 1) * group)
+            asking, mixed = queries[token, head:end], out[token, head:end]
+            _attend_heads(asking, cache, pages, seen, softcap, sinks[head:], cold, mixed)
+            cold = False

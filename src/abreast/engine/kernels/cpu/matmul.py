@@ -1,33 +1,27 @@
 """Matrix products on weights that are packed once."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from abreast.engine.kernels.cpu import panels
 from abreast.engine.kernels.cpu.rows import activate
+from abreast.engine.kernels.cpu.simd import FEATURES
 from abreast.engine.kernels.records import Activation
 
 _TYPICAL_ROWS = 32  # oneDNN chooses the packed layout for this many
 
 
-@cache
 def has_bfloat16() -> bool:
     """Whether the processor multiplies bfloat16 itself. Emulated, it is slower than float32."""
-    return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
-
-
-@cache
-def _exact_in_bfloat16() -> bool:
-    """With Intel's AMX, oneDNN orders a bfloat16 sum by the number of rows."""
-    return has_bfloat16() and not torch.cpu._is_amx_tile_supported()
+    return "avx512bf16" in FEATURES
 
 
 def instructions() -> str:
     """What decides the kernels that this processor gets, ours and torch's."""
-    return torch.backends.cpu.get_cpu_capability() + " with bfloat16" * _exact_in_bfloat16()
+    return torch.backends.cpu.get_cpu_capability() + " with bfloat16" * panels.PAIRS
 
 
 class Weight:
@@ -36,28 +30,25 @@ class Weight:
     def __init__(
         self, weight: Tensor, bias: Tensor | None = None, activation: Activation | None = None
     ) -> None:
-        dtype = weight.dtype if _exact_in_bfloat16() else torch.float32
         self._activation = activation
         self._multiply: Callable[[Tensor, Tensor | None], Tensor]
-        if dtype == torch.float32 and panels.can_hold(weight):
+        if panels.can_hold(weight):
             self._multiply = panels.Panels(weight, bias)
         else:
-            self._multiply = partial(_in_dtype, dtype, _packed(weight, bias, dtype))
+            self._multiply = partial(_in_float32, _packed(weight, bias))
 
     def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         out = self._multiply(x, residual)
         return activate(out, self._activation, gated=True) if self._activation else out
 
 
-def _in_dtype(
-    dtype: torch.dtype, multiply: Callable[[Tensor], Tensor], x: Tensor, residual: Tensor | None
-) -> Tensor:
-    out = multiply(x) if x.dtype == dtype else multiply(x.to(dtype)).to(x.dtype)
+def _in_float32(multiply: Callable[[Tensor], Tensor], x: Tensor, residual: Tensor | None) -> Tensor:
+    out = multiply(x.float()).to(x.dtype)
     return out if residual is None else out.add_(residual)
 
 
-def _packed(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
-    weight, bias = weight.to(dtype).contiguous(), None if bias is None else bias.to(dtype)
+def _packed(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+    weight, bias = weight.float().contiguous(), None if bias is None else bias.float()
     if not torch.backends.mkldnn.is_available():
         return partial(torch.nn.functional.linear, weight=weight, bias=bias)
     return partial(_onednn, torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS), bias)

@@ -11,10 +11,13 @@ from typing import Any
 import numba
 import torch
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import cgutils, config, types
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
+_TARGET = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+FEATURES = {name[1:] for name in _TARGET.split(",") if name.startswith("+")}
 
 kernel = numba.njit(parallel=True, nogil=True, cache=True, error_model="numpy")
 function = numba.njit(nogil=True, cache=True, error_model="numpy")
@@ -58,11 +61,11 @@ def call(builder: Any, name: str, *vectors: Any) -> Any:
     return builder.call(llvm, vectors)
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+def address_of(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
     return builder.gep(context.make_array(kind)(context, builder, array).data, [index])
 
 
-def _widen(builder: Any, stored: Any) -> Any:
+def widen(builder: Any, stored: Any) -> Any:
     if stored.type == FLOATS:
         return stored
     return builder.bitcast(builder.shl(builder.zext(stored, INTS), ints(16)), FLOATS)
@@ -76,7 +79,7 @@ def _to_bfloat16(builder: Any, vector: Any) -> Any:
     return builder.trunc(builder.lshr(rounded, ints(16)), _SHORTS)
 
 
-def _stored_as(array: Any) -> Any:
+def stored_as(array: Any) -> Any:
     return FLOATS if array.dtype == types.float32 else _SHORTS
 
 
@@ -91,8 +94,8 @@ def load(_: Any, array: Any, index: Any, count: Any) -> Any:
     """Up to 16 values from `index` on. Lanes from `count` on are zero."""
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        kind, count = _stored_as(array), args[2]
-        source = _address(context, builder, array, *args[:2])
+        kind, count = stored_as(array), args[2]
+        source = address_of(context, builder, array, *args[:2])
         result, spare = cgutils.alloca_once(builder, kind), cgutils.alloca_once(builder, kind)
         with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES))) as (full, part):
             with full:
@@ -102,7 +105,7 @@ def load(_: Any, array: Any, index: Any, count: Any) -> Any:
                 builder.store(ir.Constant(kind, None), spare)
                 _copy(builder, builder.bitcast(spare, source.type), source, count)
                 builder.store(builder.load(spare), result)
-        return _widen(builder, builder.load(result))
+        return widen(builder, builder.load(result))
 
     return _VECTOR(array, types.intp, types.intp), build
 
@@ -112,9 +115,9 @@ def store(_: Any, array: Any, index: Any, count: Any, vector: Any) -> Any:
     """Write the first `count` lanes, or all of them if there are fewer."""
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> None:
-        kind, count = _stored_as(array), args[2]
+        kind, count = stored_as(array), args[2]
         value = args[3] if kind == FLOATS else _to_bfloat16(builder, args[3])
-        target = _address(context, builder, array, *args[:2])
+        target = address_of(context, builder, array, *args[:2])
         spare = cgutils.alloca_once(builder, kind)
         with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES))) as (full, part):
             with full:
@@ -124,6 +127,21 @@ def store(_: Any, array: Any, index: Any, count: Any, vector: Any) -> Any:
                 _copy(builder, target, builder.bitcast(spare, target.type), count)
 
     return types.void(array, types.intp, types.intp, _VECTOR), build
+
+
+def fetch(builder: Any, address: Any) -> None:
+    """Ask for a cache line, as far as L2. Any address will do: a wrong one cannot fault."""
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
+    llvm = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(llvm, [builder.bitcast(address, cgutils.voidptr_t), _INT(0), _INT(2), _INT(1)])
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
+        fetch(builder, address_of(context, builder, array, *args))
+
+    return types.void(array, types.intp), build
 
 
 @intrinsic
