@@ -38,7 +38,8 @@ def choose_shape(cache: LayerCache) -> Shape:
     """It may follow the layer and the card, but never the batch."""
     key_bytes = cache.rules.key_size * cache.keys.element_size()
     if key_bytes <= 256:
-        return Shape(_ROWS, 64, 4, 3 if is_hopper() else 2)
+        deep = 5 if cache.rules.kv_heads >= 4 else 3  # measured on an H100
+        return Shape(_ROWS, 64, 4, deep if is_hopper() else 2)
     return Shape(_ROWS, 32, 4, 2) if key_bytes <= 512 else Shape(_ROWS, 16, 4, 1)
 
 
