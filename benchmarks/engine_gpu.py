@@ -9,6 +9,7 @@ import statistics
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import PIL.Image
@@ -36,11 +37,11 @@ def token_prompts(count=PROMPTS, length=PROMPT_TOKENS):
     return [rng.choices(range(300, real_shapes.VOCABULARY), k=length) for _ in range(count)]
 
 
-def image_prompts():
+def image_prompts(sides=(448,)):
     def request():
         text = "".join(rng.choices("abcdefgh ", k=32))
         content = [{"type": "image"}, {"type": "text", "text": text}]
-        image = tiny.picture(rng.getrandbits(32), 448, 448)
+        image = tiny.picture(rng.getrandbits(32), *rng.choices(sides, k=2))
         return Request(messages=[{"role": "user", "content": content}], images=(image,))
 
     return [request() for _ in range(PROMPTS)]
@@ -137,6 +138,8 @@ def vision():
     folder = real_shapes.vision_model(FOLDER / "vision")
     with Fleet(folder, replicas=1, engine_args=ENGINE) as fleet:
         rate("abreast, images", through(fleet), image_prompts)
+        varied = partial(image_prompts, range(224, 673))
+        rate("abreast, images of many sizes", through(fleet), varied, 1)
     model = hf.AutoModelForImageTextToText.from_pretrained(folder, device_map="cuda")
     processor = hf.AutoProcessor.from_pretrained(folder)
 

@@ -131,4 +131,5 @@ async def test_rope_that_changes_with_length(folder_of, tmp_path):
         crossing = chat("x" * 40, max_tokens=16, ignore_eos=True)
         reply = await complete(engine, crossing)
     assert reply.prompt_tokens < 64 < reply.prompt_tokens + 8
-    assert reply.token_ids == Reference(folder).generate(crossing, eos_token_id=None)
+    uncached = Reference(folder).generate(crossing, eos_token_id=None, use_cache=False)
+    assert reply.token_ids == uncached
