@@ -73,13 +73,12 @@ def _take_next(_: Any, counter: Any) -> Any:
 
 
 @function
-def _transpose(x: Any, k: int, top: int, bottom: int, tile: Any) -> None:
-    source, height = np.empty(k, np.float32), bottom - top
-    for row in range(height):
+def _gather(x: Any, k: int, top: int, bottom: int, tile: Any) -> None:
+    """Put rows side by side. Where they lie, they could all fall into one set of the L1 cache."""
+    for row in range(top, bottom):
         for at in range(0, k, LANES):
-            store(source, at, k - at, load(x, (top + row) * k + at, k - at))
-        for at in range(k):
-            tile[np.uintp(at * height + row)] = source[at]
+            place = at * (bottom - top) + (row - top) * LANES
+            store(tile, place, LANES, load(x, row * k + at, k - at))
 
 
 @function
@@ -98,10 +97,10 @@ def _write(sums: Any, top: int, bottom: int, left: int, n: int, result: Any) -> 
 
 @function
 def _pass_panel(
-    job: int, tiles: Any, tops: Any, panels: Any, paired: bool, n: int, sums: Any, result: Any
+    job: int, inputs: Any, panels: Any, paired: bool, n: int, sums: Any, result: Any
 ) -> None:
     """Multiply one band of tiles by one panel."""
-    depth, count = tiles.shape[1] // TALL, -(-n // _WIDTH)
+    (tiles, tops, depth), count = inputs, -(-n // _WIDTH)
     size = depth * _WIDTH * (4 if paired else 2)  # the bytes of a panel
     first, column = job // count * _BAND, job % count
     panel, passes = panels[column * size // 2 :], min(_BAND, len(tiles) - first)
@@ -116,7 +115,7 @@ def _pass_panel(
 
 @function
 def _work(
-    first: int, shares: Any, tiles: Any, tops: Any, panels: Any, paired: bool, n: int, result: Any
+    first: int, shares: Any, inputs: Any, panels: Any, paired: bool, n: int, result: Any
 ) -> None:
     """Do one share and then help with the others, whose cores may be busy with other programs."""
     sums = np.empty(TALL * _WIDTH, np.float32)
@@ -124,7 +123,7 @@ def _work(
         share = shares[(first + turn) % len(shares)]
         job = _take_next(share)
         while job < share[1]:
-            _pass_panel(job, tiles, tops, panels, paired, n, sums, result)
+            _pass_panel(job, inputs, panels, paired, n, sums, result)
             job = _take_next(share)
 
 
@@ -151,8 +150,8 @@ def _multiply(
     count = -(-len(x) // (depth * TALL))
     tops = _cuts(len(x) // depth, count)  # even heights, since a low tile is nearly as slow
     shares = _shares(-(-count // _BAND) * -(-n // _WIDTH), threads)
-    tiles = np.empty((count, depth * TALL), np.float32)
+    tiles = np.empty((count, -(-depth // LANES) * LANES * TALL), np.float32)
     for index in prange(count):
-        _transpose(x, depth, tops[index], tops[np.intp(index) + 1], tiles[index])
+        _gather(x, depth, tops[index], tops[np.intp(index) + 1], tiles[index])
     for thread in prange(threads):
-        _work(np.intp(thread), shares, tiles, tops, panels, paired, n, (bias, added, out))
+        _work(np.intp(thread), shares, (tiles, tops, depth), panels, paired, n, (bias, added, out))

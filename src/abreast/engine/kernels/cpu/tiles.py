@@ -1,5 +1,7 @@
 """The innermost loop of a matrix product: a few rows times one panel of weights, in registers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
@@ -7,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from abreast.engine.kernels.cpu.simd import FEATURES, fetch
+from abreast.engine.kernels.cpu.simd import FEATURES, LANES, fetch
 
 # The floats in a register, and the rows in a tile. Two sums for each row must fit the registers.
 REGISTER, TALL = (16, 11) if "avx512f" in FEATURES else (8, 6)
@@ -26,7 +28,7 @@ def product(
     ahead: Any,
     pace: Any,
 ) -> Any:
-    """Sums a [depth, rows] tile times a panel into [rows, 2 * REGISTER], each sum in order.
+    """Sums a [depth / 16, rows, 16] tile times a panel into [rows, 2 * REGISTER], in order of k.
 
     If `paired`, each word of the tile and of the panel holds two neighbours along k. Meanwhile the
     weights from `ahead` bytes past the panel's start are fetched, `pace` bytes for each step.
@@ -53,13 +55,11 @@ def _emit(builder: Any, rows: int, paired: bool, arrays: Any, depth: Any, coming
     words = builder.bitcast(panel, _INTS.as_pointer())
     sums = [cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in range(2 * rows)]
     read, add = (_read_pairs, _add_pairs) if paired else (_widen, _add)
-    with cgutils.for_range(builder, depth) as loop:
-        k = loop.index
+    with _steps(builder, x, rows, depth) as (k, inputs):
         _fetch_share(builder, panel, k, coming, lines=1 + paired)
         halves = read(builder, words, k)
-        inputs = builder.gep(x, [builder.mul(k, k.type(rows))])
         for row in range(rows):
-            value = builder.load(builder.gep(inputs, [k.type(row)]))
+            value = builder.load(builder.gep(inputs, [k.type(row * LANES)]))
             value = builder.insert_element(_FLOATS(None), value, k.type(0))
             value = builder.shuffle_vector(value, value, _INTS(None))
             for total, half in zip(sums[2 * row :], halves, strict=False):
@@ -67,6 +67,20 @@ def _emit(builder: Any, rows: int, paired: bool, arrays: Any, depth: Any, coming
     vectors = builder.bitcast(out, _FLOATS.as_pointer())
     for index, total in enumerate(sums):
         builder.store(builder.load(total), builder.gep(vectors, [depth.type(index)]), align=1)
+
+
+@contextmanager
+def _steps(builder: Any, x: Any, rows: int, depth: Any) -> Iterator[tuple[Any, Any]]:
+    """Loop over k, with the address of the first row's input."""
+    lanes = depth.type(LANES)
+    with cgutils.for_range_slice(builder, depth.type(0), depth, lanes) as (start, _):
+        block, left = (
+            builder.gep(x, [builder.mul(start, depth.type(rows))]),
+            builder.sub(depth, start),
+        )
+        count = builder.select(builder.icmp_signed("<", left, lanes), left, lanes)
+        with cgutils.for_range(builder, count) as loop:
+            yield builder.add(start, loop.index), builder.gep(block, [loop.index])
 
 
 def _fetch_share(builder: Any, panel: Any, k: Any, coming: Any, lines: int) -> None:
