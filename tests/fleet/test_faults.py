@@ -109,6 +109,16 @@ async def test_silence_is_not_counted_while_a_request_may_be_in_a_queue():
     assert job.interruption is None
 
 
+async def test_a_lost_probe_does_not_lift_the_limit_on_silence():
+    delays = iter([600])
+    model, job = FakeModel(delay=lambda _: next(delays, 0)), Job(0, [])
+    model.link = None
+    watching = asyncio.create_task(watch.Watch(model, 0.001, {job}).overdue())
+    await until(lambda: job.silence > watch._SILENT_STALLS)
+    watching.cancel()
+    await until(lambda: not model.running)
+
+
 @pytest.mark.parametrize("fault", ["left open", "cut"])
 async def test_a_stream_is_over_at_done(stage, fault):
     async def lingers(http, _):

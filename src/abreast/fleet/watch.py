@@ -119,10 +119,20 @@ class Watch:
 
     async def _wait_out_queue(self) -> None:
         """A silent request may only be waiting its turn, until one sent after it is answered."""
-        while any(job.silence == _SILENT_STALLS for job in self._jobs):
-            if await self._answers():
-                return
-            await asyncio.sleep(self._stall_timeout)
+        probes: list[asyncio.Task[bool]] = []
+        checks = 0
+        try:
+            while any(job.silence == _SILENT_STALLS for job in self._jobs):
+                checks += 1
+                # A probe can be lost too. More follow, ever more rarely, and each keeps its place.
+                if checks.bit_count() == 1 or all(one.done() for one in probes):
+                    probes.append(asyncio.create_task(self._answers()))
+                await asyncio.sleep(self._stall_timeout)
+                if any(map(_is_true, probes)):
+                    return
+        finally:
+            for one in probes:
+                one.cancel()
 
     def _take_back(self, job: Job) -> None:
         problem = (
