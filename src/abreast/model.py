@@ -7,6 +7,7 @@ from contextlib import aclosing
 from typing import Any, Literal, Protocol
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from abreast.errors import RequestError
 
@@ -94,8 +95,10 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkn
     def __post_init__(self) -> None:
         if (self.messages is None) == (self.prompt is None):
             raise RequestError("a request needs either messages or a prompt, and not both")
-        if not all(isinstance(image, bytes) for image in self.images):
+        if not all(isinstance(image, bytes | bytearray | memoryview) for image in self.images):
             raise RequestError("images must be a tuple of image files' bytes: read each file first")
+        if self.images:  # they are hashed, and must not change
+            force_setattr(self, "images", tuple(map(bytes, self.images)))
 
 
 class Logprob(Struct, frozen=True, array_like=True):

@@ -172,3 +172,8 @@ def test_a_blocking_call_on_the_background_loop_is_an_error_not_a_deadlock():
 
     with pytest.raises(UsageError, match="await its async form"):
         blocking.run(nested())
+
+
+def test_images_in_other_buffers_become_bytes():
+    request = Request(prompt="a", images=(bytearray(b"one"), memoryview(b"two")))
+    assert [(type(image), image) for image in request.images] == [(bytes, b"one"), (bytes, b"two")]
