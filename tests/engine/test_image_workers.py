@@ -1,11 +1,13 @@
 """The processes that prepare images for a GPU. Here they work for a CPU too."""
 
+import sys
+
 import psutil
 import pytest
 from msgspec.structs import replace
 
 from abreast.engine import image_prompts
-from abreast.errors import RequestError
+from abreast.errors import ReplicaError, RequestError
 from abreast.model import complete
 from tests.engine import tiny
 from tests.engine.driving import answers, chat, running
@@ -43,6 +45,10 @@ async def test_workers_change_no_bit_are_replaced_and_end(folder_of, device, mon
         kill(parent.children())
         await assert_answers(1)
         kill([*parent.children(), parent])
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "executable", "false")
+            with pytest.raises(ReplicaError, match="workers in turn died"):
+                await complete(engine, requests(20)[0])
         await assert_answers(2)
         parent = psutil.Process(workers._parent.pid)
         left = [parent, *parent.children()]

@@ -51,16 +51,26 @@ async def test_lora_is_merged(folder, tmp_path):
         await output_of(folder, lora=str(tmp_path / "adapter"))
 
 
+def adapt_tied_model(folder, adapter, **options):
+    config = tiny.text_config("llama", tie_word_embeddings=True)()
+    hf.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    reference, lora = Reference(folder), peft.LoraConfig(init_lora_weights=False, **options)
+    reference.model = peft.get_peft_model(reference.model, lora)
+    reference.model.save_pretrained(adapter)
+    return reference
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+async def test_lora_that_would_be_lost_in_the_merge_is_refused(folder, tmp_path):
+    adapt_tied_model(folder, tmp_path, target_modules=["lm_head"], trainable_token_indices=[5])
+    with pytest.raises(UsageError, match="trainable tokens"):
+        await output_of(folder, lora=str(tmp_path))
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("targets", [["lm_head"], ["embed_tokens"], ["lm_head", "embed_tokens"]])
 async def test_lora_on_tied_weights(folder, tmp_path, targets):
-    hf.AutoModelForCausalLM.from_config(
-        tiny.text_config("llama", tie_word_embeddings=True)()
-    ).save_pretrained(folder)
-    reference = Reference(folder)
-    config = peft.LoraConfig(target_modules=targets, init_lora_weights=False)
-    reference.model = peft.get_peft_model(reference.model, config)
-    reference.model.save_pretrained(tmp_path / "adapter")
+    reference = adapt_tied_model(folder, tmp_path / "adapter", target_modules=targets)
     request = chat("Hello", max_tokens=1, logprobs=0)
     async with running(str(folder), lora=str(tmp_path / "adapter")) as engine:
         [chosen] = (await complete(engine, request)).logprobs

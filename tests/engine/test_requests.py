@@ -12,9 +12,9 @@ import torch
 from msgspec.structs import replace
 
 from abreast.engine import startup
+from abreast.engine.encoder import Encoder
 from abreast.engine.kernels.cpu.matmul import Weight
 from abreast.engine.paged import PagedRunner
-from abreast.engine.sequence import UnreadableImage
 from abreast.errors import ReplicaError, RequestError
 from abreast.fleet.watch import Watch
 from abreast.model import Request, Sampling, complete
@@ -162,9 +162,10 @@ async def test_a_constraint_with_a_dead_end_is_no_proper_stop(engine):
 async def test_a_constraint_can_name_an_added_token(folder_of, tmp_path):
     folder, tokenizer = (
         shutil.copytree(folder_of("llama"), tmp_path / "m"),
-        tiny.make_tokenizer(318),
+        tiny.make_tokenizer(315),
     )
-    tokenizer.add_tokens(["<think>", "</think>"])
+    tokenizer.add_tokens(["<|end|>"], special_tokens=True)
+    tokenizer.add_tokens(["yes", "maybe", "<think>", "</think>"])
     tokenizer.save_pretrained(folder)
     request = chat("Hi", regex="<think>[a-z]{1,5}</think>[AB]")
     thought = tuple(tokenizer.encode("<think>ab</think>"))
@@ -172,6 +173,8 @@ async def test_a_constraint_can_name_an_added_token(folder_of, tmp_path):
     async with running(str(folder)) as engine:
         assert re.fullmatch(request.sampling.regex, (await complete(engine, request)).text)
         assert (await complete(engine, replace(request, generated=thought))).text in ("A", "B")
+        choices = [chat("Hi", choice=("yes", "maybe"), temperature=9, seed=s) for s in range(20)]
+        assert {reply.text for reply in await answers(engine, choices)} == {"yes", "maybe"}
 
 
 async def test_bad_requests_fail_alone(engine):
@@ -248,9 +251,21 @@ async def test_pixels_that_the_tower_cannot_take_fail_alone(folder_of, device, n
             calls = [complete(engine, request) for request in (good, bad, bad)]
             beside, *errors = await asyncio.gather(*calls, return_exceptions=True)
             assert beside.logprobs == expected
-            assert [type(error) for error in errors] == [UnreadableImage] * 2
+            assert [type(error) for error in errors] == [RequestError] * 2
         counters = await engine.counters()
     assert counters["free_pages"] == counters["pages"]
+
+
+async def test_an_image_that_met_a_full_memory_may_be_sent_again(seeing, monkeypatch):
+    def fail(*_):
+        raise torch.OutOfMemoryError("no room")
+
+    request = chat("Hi", tiny.picture(0), **LONG)
+    with monkeypatch.context() as patch:
+        patch.setattr(Encoder, "start", fail)
+        with pytest.raises(ReplicaError, match="no room"):
+            await complete(seeing, request)
+    assert (await complete(seeing, request)).cached_tokens == 0
 
 
 async def test_such_pixels_fail_alone_without_batching_too(folder_of, monkeypatch):
@@ -258,7 +273,7 @@ async def test_such_pixels_fail_alone_without_batching_too(folder_of, monkeypatc
     good = chat("Hi", tiny.picture(0), **LONG)
     async with running(folder_of("gemma3_vision")) as engine:
         assert (await engine.info()).slots == 1
-        with pytest.raises(UnreadableImage):
+        with pytest.raises(RequestError, match="cannot read an image as it was processed"):
             await complete(engine, replace(good, processor_kwargs={"size": [64, 64]}))
         with pytest.raises(RequestError, match="keeps for images"):
             await complete(engine, chat("<image_soft_token>", tiny.picture(0)))

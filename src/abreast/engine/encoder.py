@@ -9,6 +9,7 @@ from torch import Tensor
 from transformers import vision_utils
 
 from abreast.engine.graphs import Recorder
+from abreast.errors import AbreastError, ReplicaError, RequestError
 
 _GRAPHED_TYPES = {"qwen2_5_vl", "qwen3_vl"}
 _MOST_SHAPES = 16
@@ -103,6 +104,17 @@ class Encoder:
             spatial_merge_size=merge,
         )
         return indices | {"interp_indices": taps, "interp_weights": weights}
+
+
+def image_failure(error: Exception) -> AbreastError:
+    """What to tell a request whose image the tower failed on. Only that request need fail."""
+    reason = f"{type(error).__name__}: {str(error)[:300]}"
+    if isinstance(error, torch.OutOfMemoryError | ReplicaError):  # another try might succeed
+        return ReplicaError(f"an image could not be encoded ({reason})")
+    return RequestError(
+        f"the model cannot read an image as it was processed ({reason}); "
+        "check its size, and processor_kwargs"
+    )
 
 
 def _as_rows(features: Any) -> Tensor:

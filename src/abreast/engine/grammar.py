@@ -69,8 +69,8 @@ def _tags_as_words(tokenizer: dict[str, Any], eos: frozenset[int]) -> dict[str, 
     """llguidance takes an added token such as </think> for a special one, which no text matches."""
     words, added = tokenizer["model"]["vocab"], tokenizer["added_tokens"]
     for token in list(added) if isinstance(words, dict) else ():
+        words[token["content"]] = token["id"]  # any that is left out would be given another id
         if _TAG.fullmatch(token["content"]) and not token["special"] and token["id"] not in eos:
-            words[token["content"]] = token["id"]
             added.remove(token)
     return tokenizer
 

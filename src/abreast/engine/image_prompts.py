@@ -72,6 +72,8 @@ class ImagePrompts:
                 mine.set_result(self._build(text, request.images, keys, options))
             except Exception as error:
                 mine.set_exception(error)
+                with self._lock:
+                    self._recent.pop(key, None)  # the next try may find a working worker
         return shared.result()
 
     def close(self) -> None:

@@ -24,9 +24,11 @@ import torch
 from torch import Tensor
 
 from abreast.engine.loading import load_processor
-from abreast.errors import RequestError
+from abreast.errors import ReplicaError, RequestError
 from abreast.images import open_image
 from abreast.settings import EngineSettings
+
+_PATIENCE_SECONDS = 300.0  # the first answer also waits for the processor to load
 
 Process = Callable[[str, tuple[bytes, ...], dict[str, Any]], dict[str, Any]]
 
@@ -73,7 +75,10 @@ class ImageWorkers:
         for take in (self._take, self._fork):  # an idle worker may have been killed meanwhile
             with suppress(OSError, EOFError, pickle.UnpicklingError):
                 return self._ask(take(), (text, files, options))
-        raise RequestError("two workers died on these images; they may be too large for the memory")
+        raise ReplicaError(
+            "two workers in turn died or hung while they prepared this request's images; "
+            "the replica's log may say why, or the images may be too large for the memory"
+        )
 
     def close(self) -> None:
         while self._idle:
@@ -101,6 +106,7 @@ class ImageWorkers:
                 self._stop()
                 self._start()
             socket.send_fds(self._orders, [b"+"], [theirs.fileno()])
+            ours.settimeout(_PATIENCE_SECONDS)
             return ours.makefile("rwb")
 
     def _start(self) -> None:

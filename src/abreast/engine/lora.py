@@ -11,6 +11,8 @@ def merge_lora(model: Any, adapter: str) -> Any:
     config = peft.PeftConfig.from_pretrained(adapter)
     if getattr(config, "init_lora_weights", True) is False:
         config.init_lora_weights = True  # or an update that the file lacks would be random
+    head = model.get_output_embeddings()
+    tied = head is not None and head.weight is model.get_input_embeddings().weight
     adapted = peft.PeftModel.from_pretrained(model, adapter, config=config)
     # peft at most warns of weights that it has no place for, and only this call names them.
     report = adapted.load_adapter(adapter, adapted.active_adapter)
@@ -22,13 +24,10 @@ def merge_lora(model: Any, adapter: str) -> Any:
     updates = [weight for name, weight in adapted.named_parameters() if "lora_B" in name]
     if updates and not any(weight.any() for weight in updates):
         raise ValueError("it changes no weight of this model")
-    _untie(model.get_input_embeddings(), model.get_output_embeddings())
+    ends = model.get_input_embeddings(), model.get_output_embeddings()
+    if any(hasattr(getattr(layer, "base_layer", None), "token_adapter") for layer in ends):
+        raise ValueError("peft cannot merge LoRA on a layer that also has trainable tokens")
+    if tied and any(hasattr(layer, "lora_A") for layer in ends):
+        # An update to one of two tied layers would otherwise be merged into both.
+        head.weight = nn.Parameter(head.weight.detach().clone())
     return adapted.merge_and_unload()
-
-
-def _untie(embedding: Any, head: Any) -> None:
-    """An update to one of two tied layers would otherwise be merged into both."""
-    if any(hasattr(layer, "lora_A") for layer in (embedding, head)):
-        head = getattr(head, "base_layer", head)
-        if head.weight is embedding.weight:
-            head.weight = nn.Parameter(head.weight.detach().clone())

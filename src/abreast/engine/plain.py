@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from abreast.engine.encoder import image_failure
 from abreast.engine.loading import Checkpoint
-from abreast.engine.sequence import Piece, Prompt, Sequence, UnreadableImage
+from abreast.engine.sequence import Piece, Prompt, Sequence
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
 
@@ -52,7 +53,7 @@ class PlainRunner:
                 raise
             if self._checkpoint.model.device.type == "cuda":
                 torch.cuda.synchronize()  # raises if the GPU is lost to every request
-            raise UnreadableImage(f"{type(error).__name__}: {error}") from error
+            raise image_failure(error) from None
 
     def _decode(self, sequence: Sequence, position: int) -> Tensor:
         prompt = sequence.prompt

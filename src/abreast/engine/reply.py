@@ -6,7 +6,7 @@ from abreast.engine.grammar import Grammar
 from abreast.engine.sequence import Prompt, Sequence
 from abreast.engine.text import TextStream
 from abreast.engine.vocabulary import Vocabulary
-from abreast.errors import RequestError
+from abreast.errors import AbreastError, RequestError
 from abreast.model import Chunk, FinishReason, Logprob, Request
 
 
@@ -32,7 +32,7 @@ class Reply:
         )
         self.count = 0  # output tokens so far
         self.finish_reason: FinishReason | None = None
-        self.error: RequestError | None = None
+        self.error: AbreastError | None = None
         self.prompt_logprobs: list[Logprob] = []
         self.due = 0.0  # when the next chunk should leave
         self._text = TextStream(vocabulary.lookup(sampling.skip_special_tokens), sampling.stop)

@@ -11,15 +11,6 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from abreast.engine.pages import PAGE
-from abreast.errors import RequestError
-
-
-class UnreadableImage(RequestError):
-    def __init__(self, reason: str) -> None:
-        super().__init__(
-            f"the model cannot read an image as it was processed ({reason[:300]}); "
-            "check its size, and processor_kwargs"
-        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,9 +12,9 @@ from abreast.engine.paged import PagedRunner
 from abreast.engine.reply import Reply
 from abreast.engine.sampler import Sampler
 from abreast.engine.scheduler import Scheduler
-from abreast.engine.sequence import Piece, Sequence, UnreadableImage
+from abreast.engine.sequence import Piece, Sequence
 from abreast.engine.startup import Loaded
-from abreast.errors import RequestError
+from abreast.errors import AbreastError, RequestError
 
 
 @dataclass
@@ -72,7 +72,7 @@ class Stepper:
         self._largest_batch = max(self._largest_batch, len(pieces))
         try:
             logits = self._runner.forward(pieces)
-        except UnreadableImage as error:  # from a runner that takes one request at a time
+        except AbreastError as error:  # only from the runner that takes one request at a time
             return [self._fail(pieces[0].sequence, error)]
         advanced = self._record()
         self._drawn = self._draw(logits, pieces)
@@ -101,15 +101,15 @@ class Stepper:
         """End the replies whose images the step went without."""
         if not (self._vision and (failures := self._vision.failures)):
             return []
-        reasons = {
+        errors = {
             sequence: failures[image.key]
             for sequence in self.scheduler.running
             for image in sequence.prompt.images
             if image.key in failures
         }
-        return [self._fail(sequence, UnreadableImage(why)) for sequence, why in reasons.items()]
+        return [self._fail(sequence, error) for sequence, error in errors.items()]
 
-    def _fail(self, sequence: Sequence, error: RequestError) -> Reply:
+    def _fail(self, sequence: Sequence, error: AbreastError) -> Reply:
         reply = self._replies[sequence]
         reply.error = error
         self.scheduler.pages.withdraw(sequence.pages)

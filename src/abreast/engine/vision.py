@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from abreast.engine.batch import Batch, upload
-from abreast.engine.encoder import Encoder
+from abreast.engine.encoder import Encoder, image_failure
 from abreast.engine.sequence import Piece, PromptImage
+from abreast.errors import AbreastError
 
 FEATURE_BYTES = {"cpu": 2**27, "cuda": 2**30}
 
@@ -25,9 +26,7 @@ class Vision:
 
     def __init__(self, model: Any, tokens: int, graphs: bool) -> None:
         self.encoded = 0
-        self.failures: dict[
-            bytes, str
-        ] = {}  # images of the last step, and why they have no features
+        self.failures: dict[bytes, AbreastError] = {}  # images that the last step went without
         self._encoder = Encoder(model, graphs)
         self._features: OrderedDict[bytes, Tensor] = OrderedDict()
         self._bytes = 0
@@ -68,13 +67,14 @@ class Vision:
             try:
                 started[key] = self._encoder.start(image.inputs())
             except Exception as error:  # options can ask for pixels that the tower cannot take
-                self.failures[key] = f"{type(error).__name__}: {error}"
+                self.failures[key] = image_failure(error)
         if images:
             self._encoder.wait()
         for key, features in started.items():
             tokens = len(images[key].positions)
             if features.shape[:2] != (self._levels, tokens):
-                self.failures[key] = f"it gives {features.shape[1]} features for {tokens} tokens"
+                misfit = ValueError(f"{features.shape[1]} features for {tokens} tokens")
+                self.failures[key] = image_failure(misfit)
                 continue
             self._features[key] = features
             self._bytes += features.nbytes
