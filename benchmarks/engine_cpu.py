@@ -8,6 +8,7 @@ vLLM is the one that `make test-peers` installs.
 import argparse
 import json
 import os
+import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,6 +21,7 @@ from abreast import Fleet
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPTS, NEW_TOKENS, CONCURRENCY = 64, 64, 32
+ROUNDS = 3  # one takes seconds, which is less than a shared machine's slow spells
 LONE_PROMPTS = 3  # for concurrency 1
 ENGINES = {
     "builtin": {"engine_args": {"prefix_cache": False}},
@@ -52,8 +54,10 @@ def rate(generate, chats, concurrency):
 
 
 def report(name, generate, chats):
-    many, one = rate(generate, chats, CONCURRENCY), rate(generate, chats[:LONE_PROMPTS], 1)
-    print(f"{name}: {many:.0f} tokens/s at concurrency {CONCURRENCY}, {one:.1f} at 1", flush=True)
+    rates = [rate(generate, chats, CONCURRENCY) for _ in range(ROUNDS)]
+    one, each = rate(generate, chats[:LONE_PROMPTS], 1), ", ".join(f"{x:.0f}" for x in rates)
+    many = f"{statistics.median(rates):.0f} tokens/s at concurrency {CONCURRENCY} ({each})"
+    print(f"{name}: {many}, {one:.1f} at 1", flush=True)
 
 
 def peak_gigabytes():
