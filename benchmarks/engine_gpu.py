@@ -138,7 +138,7 @@ def vision():
     folder = real_shapes.vision_model(FOLDER / "vision")
     with Fleet(folder, replicas=1, engine_args=ENGINE) as fleet:
         rate("abreast, images", through(fleet), image_prompts)
-        varied = partial(image_prompts, range(224, 673))
+        varied = partial(image_prompts, range(224, 700))
         rate("abreast, images of many sizes", through(fleet), varied, 1)
     model = hf.AutoModelForImageTextToText.from_pretrained(folder, device_map="cuda")
     processor = hf.AutoProcessor.from_pretrained(folder)
