@@ -1,12 +1,17 @@
 """The processes that prepare images for a GPU. Here they work for a CPU too."""
 
+import multiprocessing
+import pickle
+import signal
+import socket
 import sys
+import time
 
 import psutil
 import pytest
 from msgspec.structs import replace
 
-from abreast.engine import image_prompts
+from abreast.engine import image_prompts, image_workers
 from abreast.errors import ReplicaError, RequestError
 from abreast.model import complete
 from tests.engine import tiny
@@ -54,3 +59,21 @@ async def test_workers_change_no_bit_are_replaced_and_end(folder_of, device, mon
         left = [parent, *parent.children()]
     _, lingering = psutil.wait_procs(left, timeout=10)
     assert all(process.status() == psutil.STATUS_ZOMBIE for process in lingering)
+
+
+def work_at_sleeping(connection):
+    image_workers._work(connection.makefile("rwb"), time.sleep)
+
+
+def test_a_stuck_worker_ends_and_an_idle_one_does_not():
+    ours, theirs = socket.socketpair()
+    worker = multiprocessing.get_context("spawn").Process(target=work_at_sleeping, args=[theirs])
+    worker.start()
+    with theirs, ours, ours.makefile("rwb") as connection:
+        image_workers._send(connection, (1.0, (0,)))
+        assert pickle.load(connection) is None
+        worker.join(1.5)
+        assert worker.is_alive()
+        image_workers._send(connection, (0.1, (30,)))
+        worker.join(20)
+    assert worker.exitcode == -signal.SIGALRM

@@ -6,6 +6,7 @@ import re
 import shutil
 import time
 from collections import Counter
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -230,8 +231,12 @@ async def test_bad_images_fail_alone(seeing, folder_of):
     with pytest.raises(RequestError, match="2 <image> markers for 1 images"):
         await complete(seeing, chat("Hi <image>", tiny.picture(0)))
     async with running(folder_of("qwen3_vl")) as engine:
-        with pytest.raises(RequestError, match="900x3"):
-            await complete(engine, chat("Hi", tiny.picture(0, 900, 3)))
+        images = engine._loaded.prompts._images
+        images._process = Mock(wraps=images._process)
+        for _ in range(2):  # as for two samples
+            with pytest.raises(RequestError, match="900x3"):
+                await complete(engine, chat("Hi", tiny.picture(0, 900, 3)))
+        assert images._process.call_count == 1
 
 
 @pytest.mark.parametrize(

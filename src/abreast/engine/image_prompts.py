@@ -70,6 +70,8 @@ class ImagePrompts:
         if shared is mine:
             try:
                 mine.set_result(self._build(text, request.images, keys, options))
+            except RequestError as error:
+                mine.set_exception(error)
             except Exception as error:
                 mine.set_exception(error)
                 with self._lock:

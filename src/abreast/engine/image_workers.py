@@ -2,7 +2,7 @@
 
 A third of its work holds the GIL, so threads cannot prepare images as fast as a GPU reads them.
 Workers are forked from one process that has loaded the processor, and so share its memory. Each
-of them ends when its socket does.
+of them ends when its socket does, or when a job outlasts the caller's patience.
 """
 
 import os
@@ -86,7 +86,7 @@ class ImageWorkers:
         self._stop()
 
     def _ask(self, worker: BufferedIOBase, job: tuple[Any, ...]) -> dict[str, Any]:
-        _send(worker, job)
+        _send(worker, (_PATIENCE_SECONDS, job))
         result: dict[str, Any] | RequestError = pickle.load(worker)
         self._idle.append(worker)
         if isinstance(result, RequestError):
@@ -147,10 +147,14 @@ def serve(settings: str, dtype: str) -> None:
 def _work(connection: BufferedIOBase, run: Process) -> None:
     with suppress(EOFError, ConnectionError):
         while True:
+            seconds, job = pickle.load(connection)
+            # The alarm ends a worker that is stuck, even in C code, once nobody waits for it.
+            signal.setitimer(signal.ITIMER_REAL, seconds)
             try:
-                _send(connection, run(*pickle.load(connection)))
+                _send(connection, run(*job))
             except RequestError as error:
                 _send(connection, error)
+            signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def _send(connection: BufferedIOBase, value: Any) -> None:

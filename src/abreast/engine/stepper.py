@@ -72,8 +72,8 @@ class Stepper:
         self._largest_batch = max(self._largest_batch, len(pieces))
         try:
             logits = self._runner.forward(pieces)
-        except AbreastError as error:  # only from the runner that takes one request at a time
-            return [self._fail(pieces[0].sequence, error)]
+        except AbreastError as error:  # a batching runner goes on without a bad image instead
+            return [self._fail(piece.sequence, error) for piece in pieces]
         advanced = self._record()
         self._drawn = self._draw(logits, pieces)
         failed = self._fail_unseen()
