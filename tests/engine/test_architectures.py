@@ -95,7 +95,8 @@ def module_kinds(engine):
 @pytest.mark.parametrize(
     ("name", "kinds"),
     [
-        *((name, {"Block"}) for name in ("llama", "qwen2", "qwen3", "mistral", "phi3", "qwen3_vl")),
+        *((name, {"ArrayBlock"}) for name in ("llama", "qwen2", "qwen3", "mistral", "phi3")),
+        ("qwen3_vl", {"ArrayBlock"}),
         ("qwen3_moe", {"Experts", "RotaryAttention"}),
         ("granite", {"GraniteDecoderLayer", "RotaryAttention", "GatedMLP"}),  # scales its residual
         ("olmo2", {"Olmo2Attention", "GatedMLP"}),  # norms all heads together
@@ -104,6 +105,20 @@ def module_kinds(engine):
 async def test_fuses_what_it_knows_and_leaves_the_rest(folder_of, name, kinds):
     async with running(folder_of(name)) as engine:
         assert kinds <= module_kinds(engine)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("name", ["qwen2", "qwen3"])  # with biases, and with norms of heads
+async def test_a_layer_on_arrays_gives_the_bits_of_its_parts(folder_of, monkeypatch, name, dtype):
+    async def logprobs(kind):
+        async with running(folder_of(name), dtype=dtype) as engine:
+            assert kind in module_kinds(engine)
+            return [reply.logprobs for reply in await answers(engine, text_requests())]
+
+    on_arrays = await logprobs("ArrayBlock")
+    monkeypatch.setattr(patterns, "_block", lambda module, _: patterns.layers.Block(module))
+    assert await logprobs("Block") == on_arrays
+    assert all(on_arrays)
 
 
 async def test_a_fusion_that_disagrees_is_dropped(folder_of, monkeypatch):

@@ -76,10 +76,10 @@ class Activate(nn.Module):
 class GatedMLP(nn.Module):
     def __init__(self, gate_up: Any, down: Any) -> None:
         super().__init__()
-        self._gate_up, self._down = gate_up, down
+        self.gate_up, self.down = gate_up, down
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Any:
-        return self._down(self._gate_up(x), residual)
+        return self.down(self.gate_up(x), residual)
 
 
 class Experts(nn.Module):
@@ -98,7 +98,7 @@ class RotaryAttention(nn.Module):
     def __init__(self, index: int, qkv: Any, out: Any, norms: tuple[Norm, Norm] | None) -> None:
         super().__init__()
         self.layer_idx = index
-        self._qkv, self._out, self._norms = qkv, out, norms
+        self.qkv, self.out, self.norms = qkv, out, norms
 
     def forward(
         self,
@@ -111,9 +111,9 @@ class RotaryAttention(nn.Module):
     ) -> tuple[Tensor, None]:
         kernels, tokens = kernels_for(hidden_states.device), hidden_states.shape[1]
         cache, layout = abreast_batch.cache.layers[self.layer_idx], abreast_batch.layout
-        qkv = self._qkv(hidden_states).view(tokens, -1, cache.rules.key_size)
-        queries = kernels.rotate_and_store(qkv, *position_embeddings, self._norms, cache, layout)
-        return self._out(kernels.attend(queries, cache, layout).view(1, tokens, -1), residual), None
+        qkv = self.qkv(hidden_states).view(tokens, -1, cache.rules.key_size)
+        queries = kernels.rotate_and_store(qkv, *position_embeddings, self.norms, cache, layout)
+        return self.out(kernels.attend(queries, cache, layout).view(1, tokens, -1), residual), None
 
 
 class Block(nn.Module):
@@ -127,6 +127,20 @@ class Block(nn.Module):
     def forward(self, x: Tensor, *_: Any, **options: Any) -> Any:
         x = self.self_attn(self.input_layernorm(x), residual=x, **options)[0]
         return self.mlp(self.post_attention_layernorm(x), residual=x)
+
+
+class ArrayBlock(nn.Module):
+    """The same for a CPU, where it pays to stay out of torch for the whole layer."""
+
+    def __init__(self, index: int, packed: Any) -> None:
+        super().__init__()
+        self._index, self._packed = index, packed
+
+    def forward(
+        self, x: Tensor, *_: Any, position_embeddings: Any, abreast_batch: Any, **__: Any
+    ) -> Any:
+        cache = abreast_batch.cache.layers[self._index]
+        return self._packed(x, *position_embeddings, cache, abreast_batch.layout)
 
 
 class OwnProducts(TorchFunctionMode):

@@ -1,6 +1,7 @@
 """CPU kernels. One thread computes each output, in a fixed order."""
 
 from abreast.engine.kernels.cpu.attention import attend, new_cache, tile_tokens
+from abreast.engine.kernels.cpu.block import Block
 from abreast.engine.kernels.cpu.matmul import ExpertWeights, Weight, has_bfloat16, instructions
 from abreast.engine.kernels.cpu.rotary import rotate_and_store
 from abreast.engine.kernels.cpu.rows import activate, rms_norm
@@ -10,6 +11,7 @@ SEGMENT = None  # rows of attention are never split
 
 __all__ = [
     "SEGMENT",
+    "Block",
     "ExpertWeights",
     "Weight",
     "activate",

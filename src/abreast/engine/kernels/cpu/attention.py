@@ -1,6 +1,6 @@
 """Paged attention, one token at a time. A page has as many tokens as a vector has lanes."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import prange
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from abreast.engine.kernels.cpu.simd import (
     LANES,
+    Array,
     exp,
     flat,
     function,
@@ -17,6 +18,7 @@ from abreast.engine.kernels.cpu.simd import (
     load,
     maximum,
     prefetch,
+    shaped,
     splat,
     store,
 )
@@ -40,26 +42,54 @@ def new_cache(rules: Attention, pages: int, like: Tensor) -> LayerCache:
     return LayerCache(rules, keys, values.view(pages, rules.kv_heads, PAGE, rules.value_size))
 
 
+class FlatCache(NamedTuple):
+    rules: Attention
+    keys: Array
+    values: Array
+    sinks: Array
+
+
+def flat_cache(cache: LayerCache) -> FlatCache:
+    rules = cache.rules
+    sinks = np.full(rules.heads, -np.inf, np.float32)
+    if rules.sinks is not None:
+        sinks = flat(rules.sinks.float())
+    return FlatCache(rules, flat(cache.keys.mT), flat(cache.values), sinks)
+
+
 def attend(queries: Tensor, cache: LayerCache, layout: Layout) -> Tensor:
     """[tokens, heads, key_size] to [tokens, heads, value_size]."""
-    rules = cache.rules
-    out = queries.new_empty(len(queries), rules.heads, rules.value_size)
+    out = attend_rows(flat(queries.contiguous()), flat_cache(cache), layout)
+    return shaped(out, *queries.shape[:2], cache.rules.value_size)
+
+
+def attend_rows(rows: Array, cache: FlatCache, layout: Layout) -> Array:
+    """Each token's row begins with its queries."""
+    rules, positions = cache.rules, layout.positions.numpy()
+    out = np.empty((len(positions), rules.heads, rules.value_size), rows.dtype)
     _attend(
-        queries.float().contiguous().numpy() * rules.scale,
-        flat(cache.keys.mT),
-        flat(cache.values),
-        layout.positions.numpy(),
+        rows,
+        cache.keys,
+        cache.values,
+        positions,
         layout.reach.numpy(),
         layout.table_starts.numpy(),
         layout.table.numpy(),
         (rules.heads, rules.kv_heads, rules.key_size, rules.value_size, rules.window),
+        rules.scale,
         rules.softcap,
-        np.full(rules.heads, -np.inf, np.float32)
-        if rules.sinks is None
-        else flat(rules.sinks.float()),
-        flat(out).reshape(out.shape),
+        cache.sinks,
+        out,
     )
-    return out
+    return out.reshape(-1)
+
+
+@function
+def _scaled(source: Any, heads: int, size: int, scale: float) -> Any:
+    queries, count = np.empty((heads, size), np.float32), heads * size
+    for at in range(0, count, LANES):
+        store(queries, at, count - at, load(source, at, count - at) * splat(scale))
+    return queries
 
 
 @function
@@ -152,7 +182,7 @@ def _attend_heads(
 
 @kernel
 def _attend(
-    queries: Any,
+    rows: Any,
     keys: Any,
     values: Any,
     positions: Any,
@@ -160,6 +190,7 @@ def _attend(
     table_starts: Any,
     table: Any,
     shape: Any,
+    scale: float,
     softcap: float,
     sinks: Any,
     out: Any,
@@ -182,6 +213,7 @@ def _attend(
         cold = token == 0 or table_starts[token] != table_starts[token - 1]
         for head in range(kv_head * group, (kv_head + 1) * group, SHARERS):
             end = min(head + SHARERS, (kv_head + 1) * group)
-            asking, mixed = queries[token, head:end], out[token, head:end]
+            source = rows[token * (len(rows) // tokens) + head * key_size :]
+            asking, mixed = _scaled(source, end - head, key_size, scale), out[token, head:end]
             _attend_heads(asking, cache, pages, seen, softcap, sinks[head:], cold, mixed)
             cold = False

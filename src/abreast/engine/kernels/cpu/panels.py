@@ -13,7 +13,17 @@ from numba import prange, types
 from numba.extending import intrinsic
 from torch import Tensor
 
-from abreast.engine.kernels.cpu.simd import FEATURES, LANES, flat, function, kernel, load, store
+from abreast.engine.kernels.cpu.simd import (
+    FEATURES,
+    LANES,
+    Array,
+    flat,
+    function,
+    kernel,
+    load,
+    shaped,
+    store,
+)
 from abreast.engine.kernels.cpu.tiles import REGISTER, TALL, product
 
 # On Intel's processors, which are those with AMX, pairs are no faster than float32.
@@ -50,16 +60,14 @@ class Panels:
         self._panels = flat(spare)
         self._bias = _NO_BIAS if bias is None else flat(bias.detach().float().contiguous())
 
-    def __call__(self, x: Tensor, residual: Tensor | None) -> Tensor:
-        out = x.new_empty(*x.shape[:-1], self._n)
-        target = flat(out)
-        added = target[:0] if residual is None else flat(residual.contiguous())
+    def __call__(self, x: Array, residual: Array | None) -> Array:
+        out = np.empty(len(x) // self._k * self._n, x.dtype)
+        added, words, depth = out[:0] if residual is None else residual, x, self._k
         if self._paired:
-            words, depth = flat(x.bfloat16().contiguous()).view(np.float32), self._k // 2
-        else:
-            words, depth = flat(x.contiguous()), self._k
+            narrow = x if x.dtype == np.uint16 else flat(shaped(x, len(x)).bfloat16())
+            words, depth = narrow.view(np.float32), self._k // 2
         sizes = depth, self._n, torch.get_num_threads()
-        _multiply(words, self._panels, self._paired, sizes, self._bias, added, target)
+        _multiply(words, self._panels, self._paired, sizes, self._bias, added, out)
         return out
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from abreast.engine.kernels.cpu.simd import (
     LANES,
+    Array,
     exp,
     flat,
     fma,
@@ -15,27 +16,43 @@ from abreast.engine.kernels.cpu.simd import (
     kernel,
     lane_sum,
     load,
+    shaped,
     splat,
     store,
 )
 from abreast.engine.kernels.records import Activation, Norm
 
+FlatNorm = tuple[Array, float, float]
+
 
 def rms_norm(x: Tensor, norm: Norm) -> Tensor:
-    out = x.new_empty(x.shape)
-    _rms_norm(flat(x.contiguous()), flat(norm.weight), norm.eps, norm.offset, flat(out))
-    return out
+    return shaped(norm_rows(flat(x.contiguous()), flat_norm(norm)), *x.shape)
 
 
 def activate(x: Tensor, activation: Activation, gated: bool = False) -> Tensor:
-    """With `gated`, the first half of each row is activated and multiplies the second."""
-    out = x.new_empty(*x.shape[:-1], x.shape[-1] // 2 if gated else x.shape[-1])
-    _activate(flat(x.contiguous()), out.shape[-1], gated, *activation, flat(out))
+    size = x.shape[-1] // (1 + gated)
+    return shaped(activate_rows(flat(x.contiguous()), size, gated, activation), *x.shape[:-1], size)
+
+
+def flat_norm(norm: Norm) -> FlatNorm:
+    return flat(norm.weight.detach()), norm.eps, norm.offset
+
+
+def norm_rows(x: Array, norm: FlatNorm) -> Array:
+    out = np.empty(len(x), x.dtype)
+    _rms_norm(x, *norm, out)
+    return out
+
+
+def activate_rows(x: Array, size: int, gated: bool, activation: Activation) -> Array:
+    """Gives rows of `size`. With `gated`, a row's first half is activated and scales its second."""
+    out = np.empty(len(x) // (1 + gated), x.dtype)
+    _activate(x, size, gated, *activation, out)
     return out
 
 
 @function
-def _norm_row(x: Any, weight: Any, eps: float, offset: float, out: Any) -> None:
+def norm_row(x: Any, weight: Any, eps: float, offset: float, out: Any) -> None:
     size = len(weight)
     squares = splat(0)
     for at in range(0, size, LANES):
@@ -51,7 +68,7 @@ def _norm_row(x: Any, weight: Any, eps: float, offset: float, out: Any) -> None:
 def _rms_norm(x: Any, weight: Any, eps: float, offset: float, out: Any) -> None:
     size = len(weight)
     for row in prange(len(x) // size):
-        _norm_row(x[row * size :], weight, eps, offset, out[row * size :])
+        norm_row(x[row * size :], weight, eps, offset, out[row * size :])
 
 
 @function

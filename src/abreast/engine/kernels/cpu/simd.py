@@ -9,11 +9,15 @@ import operator
 from typing import Any
 
 import numba
+import numpy as np
 import torch
 from llvmlite import ir
 from numba.core import cgutils, config, types
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
 
 LANES = 16
 _TARGET = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
@@ -26,11 +30,17 @@ _FLOAT, _INT, _SHORT = ir.FloatType(), ir.IntType(32), ir.IntType(16)
 FLOATS, INTS, _SHORTS = (ir.VectorType(kind, LANES) for kind in (_FLOAT, _INT, _SHORT))
 
 
-def flat(tensor: torch.Tensor) -> Any:
+def flat(tensor: torch.Tensor) -> Array:
     """A contiguous tensor as an array that `load` and `store` accept."""
     if tensor.dtype == torch.bfloat16:
         tensor = tensor.view(torch.uint16)
     return tensor.numpy().reshape(-1, copy=False)
+
+
+def shaped(array: Array, *shape: int) -> torch.Tensor:
+    """The inverse of `flat`."""
+    tensor = torch.from_numpy(array.reshape(shape))
+    return tensor.view(torch.bfloat16) if array.dtype == np.uint16 else tensor
 
 
 class _Vector(types.Type):

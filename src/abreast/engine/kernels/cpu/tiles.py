@@ -74,10 +74,8 @@ def _steps(builder: Any, x: Any, rows: int, depth: Any) -> Iterator[tuple[Any, A
     """Loop over k, with the address of the first row's input."""
     lanes = depth.type(LANES)
     with cgutils.for_range_slice(builder, depth.type(0), depth, lanes) as (start, _):
-        block, left = (
-            builder.gep(x, [builder.mul(start, depth.type(rows))]),
-            builder.sub(depth, start),
-        )
+        block = builder.gep(x, [builder.mul(start, depth.type(rows))])
+        left = builder.sub(depth, start)
         count = builder.select(builder.icmp_signed("<", left, lanes), left, lanes)
         with cgutils.for_range(builder, count) as loop:
             yield builder.add(start, loop.index), builder.gep(block, [loop.index])
