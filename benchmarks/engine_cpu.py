@@ -11,6 +11,7 @@ import os
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psutil
@@ -21,7 +22,7 @@ from abreast import Fleet
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPTS, NEW_TOKENS, CONCURRENCY = 64, 64, 32
-ROUNDS = 3  # one takes seconds, which is less than a shared machine's slow spells
+ROUNDS = 5
 LONE_PROMPTS = 3  # for concurrency 1
 ENGINES = {
     "builtin": {"engine_args": {"prefix_cache": False}},
@@ -53,25 +54,34 @@ def rate(generate, chats, concurrency):
     return tokens / (time.perf_counter() - start)
 
 
-def report(name, generate, chats):
-    rates = [rate(generate, chats, CONCURRENCY) for _ in range(ROUNDS)]
-    one, each = rate(generate, chats[:LONE_PROMPTS], 1), ", ".join(f"{x:.0f}" for x in rates)
-    many = f"{statistics.median(rates):.0f} tokens/s at concurrency {CONCURRENCY} ({each})"
-    print(f"{name}: {many}, {one:.1f} at 1", flush=True)
+def compare(engines, chats, concurrency):
+    """The engines take turns, so that a shared machine's slow spells fall on all alike."""
+    rates = {name: [] for name in engines}
+    for _ in range(ROUNDS):
+        for name, generate in engines.items():
+            rates[name].append(rate(generate, chats, concurrency))
+    for name, rounds in rates.items():
+        median, each = statistics.median(rounds), ", ".join(f"{value:.0f}" for value in rounds)
+        print(f"{name}: {median:.0f} tokens/s at concurrency {concurrency} ({each})", flush=True)
 
 
-def peak_gigabytes():
-    """Peak resident memory, summed over the replica's processes."""
-    children = psutil.Process().children(recursive=True)
-    statuses = [Path(f"/proc/{child.pid}/status").read_text() for child in children]
+def descendants():
+    return set(psutil.Process().children(recursive=True))
+
+
+def peak_gigabytes(processes):
+    """Peak resident memory, summed."""
+    statuses = [Path(f"/proc/{process.pid}/status").read_text() for process in processes]
     return sum(int(status.split("VmHWM:")[1].split()[0]) for status in statuses) * 1024 / 1e9
 
 
-def run_fleet(engine, chats, dtype):
-    start = time.perf_counter()
+@contextmanager
+def fleet_of(engine, dtype):
+    others, start = descendants(), time.perf_counter()
     with Fleet(MODEL, engine=engine, dtype=dtype, max_context=2048, **ENGINES[engine]) as fleet:
         fleet.generate(["Hello"], max_tokens=1)
         print(f"{engine}: first answer after {time.perf_counter() - start:.1f} s", flush=True)
+        processes = descendants() - others
 
         def answer(chat):
             [reply] = fleet.generate([chat], max_tokens=NEW_TOKENS, ignore_eos=True)
@@ -81,11 +91,11 @@ def run_fleet(engine, chats, dtype):
             with ThreadPoolExecutor(concurrency) as clients:
                 return sum(clients.map(answer, chats))
 
-        report(engine, generate, chats)
-        print(f"{engine}: {peak_gigabytes():.2f} GB at its peak", flush=True)
+        yield generate
+        print(f"{engine}: {peak_gigabytes(processes):.2f} GB at its peak", flush=True)
 
 
-def run_transformers(tokenizer, chats, dtype):
+def plain_generate(tokenizer, dtype):
     model = hf.AutoModelForCausalLM.from_pretrained(MODEL, dtype=getattr(torch, dtype))
 
     def generate(chats, concurrency):
@@ -98,7 +108,7 @@ def run_transformers(tokenizer, chats, dtype):
             tokens += ids[:, inputs["input_ids"].shape[1] :].numel()
         return tokens
 
-    report("transformers", generate, chats)
+    return generate
 
 
 def main():
@@ -116,14 +126,20 @@ def main():
         VLLM_CPU_KVCACHE_SPACE="1",
         VLLM_CPU_OMP_THREADS_BIND=",".join(map(str, sorted(os.sched_getaffinity(0)))),
     )
+    if unknown := set(options.engines) - {*ENGINES, "transformers"}:
+        parser.error(f"no engine is called {unknown.pop()}")
     hf.logging.disable_progress_bar()
     tokenizer = hf.AutoTokenizer.from_pretrained(MODEL, padding_side="left")
     chats = workload(options.data, tokenizer)
-    for engine in options.engines:
-        if engine == "transformers":
-            run_transformers(tokenizer, chats, options.dtype)
-        else:
-            run_fleet(engine, chats, options.dtype)
+    with ExitStack() as stack:
+        engines = {
+            name: stack.enter_context(fleet_of(name, options.dtype))
+            if name in ENGINES
+            else plain_generate(tokenizer, options.dtype)
+            for name in options.engines
+        }
+        compare(engines, chats, CONCURRENCY)
+        compare(engines, chats[:LONE_PROMPTS], 1)
 
 
 if __name__ == "__main__":
