@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from abreast.engine import attention, patterns
+from abreast.engine.kernels.cpu.panels import can_hold
 from abreast.engine.vision import Vision
 from abreast.model import complete
 from tests.engine import tiny
@@ -95,8 +96,7 @@ def module_kinds(engine):
 @pytest.mark.parametrize(
     ("name", "kinds"),
     [
-        *((name, {"ArrayBlock"}) for name in ("llama", "qwen2", "qwen3", "mistral", "phi3")),
-        ("qwen3_vl", {"ArrayBlock"}),
+        *((name, {"Block"}) for name in ("llama", "qwen2", "qwen3", "mistral", "phi3", "qwen3_vl")),
         ("qwen3_moe", {"Experts", "RotaryAttention"}),
         ("granite", {"GraniteDecoderLayer", "RotaryAttention", "GatedMLP"}),  # scales its residual
         ("olmo2", {"Olmo2Attention", "GatedMLP"}),  # norms all heads together
@@ -107,18 +107,24 @@ async def test_fuses_what_it_knows_and_leaves_the_rest(folder_of, name, kinds):
         assert kinds <= module_kinds(engine)
 
 
+@pytest.mark.skipif(not can_hold(torch.zeros(1)), reason="this processor has no panel kernel")
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("name", ["qwen2", "qwen3"])  # with biases, and with norms of heads
-async def test_a_layer_on_arrays_gives_the_bits_of_its_parts(folder_of, monkeypatch, name, dtype):
+@pytest.mark.parametrize("name", ["qwen2", "qwen3", "mistral"])  # biases, head norms, a window
+async def test_a_compiled_layer_gives_the_bits_of_its_parts(
+    folder_of, tmp_path, monkeypatch, name, dtype
+):
+    folder = shutil.copytree(folder_of(name), tmp_path / "model")
+    Reference(folder_of(name)).model.bfloat16().save_pretrained(folder)  # as most checkpoints are
+
     async def logprobs(kind):
-        async with running(folder_of(name), dtype=dtype) as engine:
+        async with running(str(folder), dtype=dtype) as engine:
             assert kind in module_kinds(engine)
             return [reply.logprobs for reply in await answers(engine, text_requests())]
 
-    on_arrays = await logprobs("ArrayBlock")
-    monkeypatch.setattr(patterns, "_block", lambda module, _: patterns.layers.Block(module))
-    assert await logprobs("Block") == on_arrays
-    assert all(on_arrays)
+    compiled = await logprobs("CompiledBlock")
+    monkeypatch.setattr(patterns, "_block", patterns.layers.Block)
+    assert await logprobs("Block") == compiled
+    assert all(compiled)
 
 
 async def test_a_fusion_that_disagrees_is_dropped(folder_of, monkeypatch):

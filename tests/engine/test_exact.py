@@ -12,6 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 from abreast import Fleet
+from abreast.engine import probes
 from abreast.engine.kernels.cpu.matmul import Weight
 from tests.engine import tiny
 from tests.engine.driving import answers, chat, running
@@ -142,10 +143,11 @@ async def test_on_a_gpu(folder_of, name, dtype):
 
 
 async def test_a_processor_that_is_not_exact_is_reported(folder_of, monkeypatch):
-    apply = Weight.apply
+    call = Weight.__call__
     monkeypatch.setattr(
-        Weight, "apply", lambda w, x, *rest: apply(w, x, *rest) * (1 + 1e-8 * len(x) ** 0.5)
+        Weight, "__call__", lambda w, x, *rest: call(w, x, *rest) * (1 + 1e-6 * (x.shape[-2] > 64))
     )
+    assert probes.LONGEST["cpu"] > 64
     async with running(folder_of("llama")) as engine:
         info = await engine.info()
     assert info.exact is False

@@ -1,5 +1,9 @@
 """Each kernel against torch, and against itself in a batch of another size."""
 
+import shutil
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch.nn import functional
@@ -172,3 +176,19 @@ def test_logsumexp(kernels, device):
     logits = 5 * torch.randn(300, 9001, device=device)
     assert (kernels.logsumexp(logits) - logits.logsumexp(1)).abs().max() < 1e-5
     assert_rows_stand_alone(kernels.logsumexp, logits)
+
+
+def test_compiled_code_is_cached_until_any_file_changes(tmp_path):
+    def result(number):
+        (tmp_path / "callee.py").write_text(f"def number(): return {number}")
+        return subprocess.check_output([sys.executable, "-B", tmp_path / "caller.py"], text=True)
+
+    shutil.copy(cpu.compiling.__file__, tmp_path)
+    (tmp_path / "caller.py").write_text(
+        "import callee, compiling\n"
+        "number = compiling.function(callee.number)\n"
+        "@compiling.function\n"
+        "def double(): return 2 * number()\n"
+        "print(double(), 'cached' if double.stats.cache_hits else 'compiled', end='')"
+    )
+    assert [result(1), result(1), result(2)] == ["2 compiled", "2 cached", "4 compiled"]

@@ -129,8 +129,8 @@ class Block(nn.Module):
         return self.mlp(self.post_attention_layernorm(x), residual=x)
 
 
-class ArrayBlock(nn.Module):
-    """The same for a CPU, where it pays to stay out of torch for the whole layer."""
+class CompiledBlock(nn.Module):
+    """The same for a CPU, where it pays to stay out of Python for the whole layer."""
 
     def __init__(self, index: int, packed: Any) -> None:
         super().__init__()

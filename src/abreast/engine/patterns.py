@@ -50,7 +50,7 @@ def composite(module: Any, make: MakeWeight) -> nn.Module | None:
     if "gate_up_proj" in names and names <= _EXPERT_NAMES:
         return _experts(module)
     if names - _PHI3_DROPOUTS == _BLOCK_NAMES:
-        return _block(module, make)
+        return _block(module)
     return None
 
 
@@ -89,17 +89,17 @@ def tower_forward(module: Any, like: Tensor) -> Callable[..., Any] | None:
     return MethodType(changed, module)
 
 
-def _block(module: Any, make: MakeWeight) -> nn.Module | None:
+def _block(module: Any) -> nn.Module | None:
     attention, mlp = module.self_attn, module.mlp
     if not (isinstance(attention, layers.RotaryAttention) and isinstance(mlp, layers.GatedMLP)):
         return None
     weights = [attention.qkv, attention.out, mlp.gate_up, mlp.down]
-    on_arrays = all(hasattr(weight, "apply") for weight in weights)  # only the CPU's own are
     first, second = module.input_layernorm, module.post_attention_layernorm
-    if not (on_arrays and all(norms := [_norm(first), _norm(second)])):
+    in_panels = all(getattr(weight, "panels", None) for weight in weights)  # only on a CPU
+    if not (in_panels and all(norms := [_norm(first), _norm(second)])):
         return layers.Block(module)
-    packed = kernels_for(first.weight.device).Block(weights, [*norms, *(attention.norms or ())])
-    return layers.ArrayBlock(attention.layer_idx, packed)
+    packed = kernels_for(first.weight.device).Block(weights, norms, attention.norms)
+    return layers.CompiledBlock(attention.layer_idx, packed)
 
 
 def _attention(module: Any, make: MakeWeight) -> nn.Module | None:

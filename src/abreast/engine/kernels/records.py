@@ -41,7 +41,7 @@ class LayerCache(NamedTuple):
     values: Tensor  # [pages, kv_heads, PAGE, value_size]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layout:
     """Where each token of a packed batch stands. All tensors are int32."""
 

@@ -1,18 +1,17 @@
 """Paged attention, one token at a time. A page has as many tokens as a vector has lanes."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numba import prange
 from torch import Tensor
 
+from abreast.engine.kernels.cpu.compiling import function, kernel
 from abreast.engine.kernels.cpu.simd import (
     LANES,
     Array,
     exp,
     flat,
-    function,
-    kernel,
     lane_max,
     lane_sum,
     load,
@@ -42,46 +41,25 @@ def new_cache(rules: Attention, pages: int, like: Tensor) -> LayerCache:
     return LayerCache(rules, keys, values.view(pages, rules.kv_heads, PAGE, rules.value_size))
 
 
-class FlatCache(NamedTuple):
-    rules: Attention
-    keys: Array
-    values: Array
-    sinks: Array
-
-
-def flat_cache(cache: LayerCache) -> FlatCache:
-    rules = cache.rules
-    sinks = np.full(rules.heads, -np.inf, np.float32)
-    if rules.sinks is not None:
-        sinks = flat(rules.sinks.float())
-    return FlatCache(rules, flat(cache.keys.mT), flat(cache.values), sinks)
-
-
 def attend(queries: Tensor, cache: LayerCache, layout: Layout) -> Tensor:
     """[tokens, heads, key_size] to [tokens, heads, value_size]."""
-    out = attend_rows(flat(queries.contiguous()), flat_cache(cache), layout)
+    out = attend_rows(flat(queries.contiguous()), flat_cache(cache), flat_layout(layout))
     return shaped(out, *queries.shape[:2], cache.rules.value_size)
 
 
-def attend_rows(rows: Array, cache: FlatCache, layout: Layout) -> Array:
-    """Each token's row begins with its queries."""
-    rules, positions = cache.rules, layout.positions.numpy()
-    out = np.empty((len(positions), rules.heads, rules.value_size), rows.dtype)
-    _attend(
-        rows,
-        cache.keys,
-        cache.values,
-        positions,
-        layout.reach.numpy(),
-        layout.table_starts.numpy(),
-        layout.table.numpy(),
-        (rules.heads, rules.kv_heads, rules.key_size, rules.value_size, rules.window),
-        rules.scale,
-        rules.softcap,
-        cache.sinks,
-        out,
-    )
-    return out.reshape(-1)
+def flat_cache(cache: LayerCache) -> tuple[Any, ...]:
+    rules = cache.rules
+    shape = rules.heads, rules.kv_heads, rules.key_size, rules.value_size
+    sinks = np.full(rules.heads, -np.inf, np.float32)
+    if rules.sinks is not None:
+        sinks = flat(rules.sinks.float())
+    scoring = rules.scale, rules.window, rules.softcap, sinks
+    return flat(cache.keys.mT), flat(cache.values), shape, scoring
+
+
+def flat_layout(layout: Layout) -> tuple[Array, ...]:
+    parts = layout.positions, layout.reach, layout.table_starts, layout.table
+    return tuple(part.numpy() for part in parts)
 
 
 @function
@@ -181,22 +159,12 @@ def _attend_heads(
 
 
 @kernel
-def _attend(
-    rows: Any,
-    keys: Any,
-    values: Any,
-    positions: Any,
-    reach: Any,
-    table_starts: Any,
-    table: Any,
-    shape: Any,
-    scale: float,
-    softcap: float,
-    sinks: Any,
-    out: Any,
-) -> None:
-    heads, kv_heads, key_size, value_size, window = shape
+def attend_rows(rows: Any, stored: Any, layout: Any) -> Any:
+    """Each token's row begins with its queries."""
+    keys, values, (heads, kv_heads, key_size, value_size), (scale, window, softcap, sinks) = stored
+    positions, reach, table_starts, table = layout
     tokens, group = len(positions), heads // kv_heads
+    out = np.empty((tokens, heads, value_size), rows.dtype)
     key_block, value_block = PAGE * key_size, PAGE * value_size
     # Heads come first, so that every thread gets both short and long rows.
     for item in prange(kv_heads * tokens):
@@ -217,3 +185,4 @@ def _attend(
             asking, mixed = _scaled(source, end - head, key_size, scale), out[token, head:end]
             _attend_heads(asking, cache, pages, seen, softcap, sinks[head:], cold, mixed)
             cold = False
+    return out.reshape(-1)

@@ -1,31 +1,58 @@
-"""A whole decoder layer on arrays.
+"""A whole decoder layer in one call.
 
-A layer's weights push all other code out of the processor's caches. So each call into torch
-between two kernels runs cold, and together they would take a fifth of a step.
+A layer's weights push all other code out of the processor's caches. So Python between two kernels
+runs cold, and would take a fifth of a decoding step.
 """
 
+from functools import lru_cache
+from typing import Any
+
+import torch
 from torch import Tensor
 
-from abreast.engine.kernels.cpu.attention import attend_rows, flat_cache
-from abreast.engine.kernels.cpu.matmul import Weight
-from abreast.engine.kernels.cpu.rotary import rotate_rows
-from abreast.engine.kernels.cpu.rows import flat_norm, norm_rows
+from abreast.engine.kernels.cpu.attention import attend_rows, flat_cache, flat_layout
+from abreast.engine.kernels.cpu.compiling import function
+from abreast.engine.kernels.cpu.panels import multiply
+from abreast.engine.kernels.cpu.rotary import flat_norms, rotate_rows
+from abreast.engine.kernels.cpu.rows import activate_rows, flat_norm, norm_rows
 from abreast.engine.kernels.cpu.simd import flat, shaped
 from abreast.engine.kernels.records import LayerCache, Layout, Norm
 
 
 class Block:
-    def __init__(self, weights: list[Weight], norms: list[Norm]) -> None:
-        """Each in order of use, except that the norms of queries and keys, if any, come last."""
-        self._qkv, self._out, self._gate_up, self._down = weights
-        self._attention_norm, self._mlp_norm, *self._head_norms = map(flat_norm, norms)
+    def __init__(
+        self, weights: list[Any], norms: list[Norm], head_norms: tuple[Norm, Norm] | None
+    ) -> None:
+        """Weights and norms are in order of use. Every weight must have panels."""
+        self._weights = tuple(weight.panels.packed for weight in weights)
+        gate_up, (first, second) = weights[2], map(flat_norm, norms)
+        self._gate = gate_up.panels.n // 2, *gate_up.activation
+        self._norms = first, second, flat_norms(head_norms, like=first[0])
+        self._cache: LayerCache | None = None
+        self._stored: tuple[Any, ...] = ()
 
     def __call__(
         self, x: Tensor, cos: Tensor, sin: Tensor, cache: LayerCache, layout: Layout
     ) -> Tensor:
-        hidden, pages = flat(x.contiguous()), flat_cache(cache)
-        qkv = self._qkv.apply(norm_rows(hidden, self._attention_norm))
-        rotate_rows(qkv, cos, sin, self._head_norms, pages, layout)
-        hidden = self._out.apply(attend_rows(qkv, pages, layout), hidden)
-        gated = self._gate_up.apply(norm_rows(hidden, self._mlp_norm))
-        return shaped(self._down.apply(gated, hidden), *x.shape)
+        if cache is not self._cache:
+            self._cache, self._stored = cache, flat_cache(cache)
+        step = _step(cos, sin, layout)
+        out = _run(flat(x.contiguous()), self._weights, self._gate, self._norms, self._stored, step)
+        return shaped(out, *x.shape)
+
+
+@lru_cache(maxsize=1)  # every layer of a step gets the same objects
+def _step(cos: Tensor, sin: Tensor, layout: Layout) -> tuple[Any, ...]:
+    angles = flat(cos.contiguous()), flat(sin.contiguous())
+    return angles, layout.cells.numpy(), flat_layout(layout), torch.get_num_threads()
+
+
+@function
+def _run(x: Any, weights: Any, gate: Any, norms: Any, stored: Any, step: Any) -> Any:
+    (to_qkv, to_out, to_gate_up, to_down), (size, linear, cubic) = weights, gate
+    (attention_norm, mlp_norm, head_norms), (angles, cells, layout, threads) = norms, step
+    qkv = multiply(norm_rows(x, attention_norm), to_qkv, x[:0], threads)
+    rotate_rows(qkv, angles, head_norms, stored, cells)
+    x = multiply(attend_rows(qkv, stored, layout), to_out, x, threads)
+    gate_up = multiply(norm_rows(x, mlp_norm), to_gate_up, x[:0], threads)
+    return multiply(activate_rows(gate_up, size, True, linear, cubic), to_down, x, threads)

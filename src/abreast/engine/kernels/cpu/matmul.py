@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from abreast.engine.kernels.cpu import panels
-from abreast.engine.kernels.cpu.rows import activate_rows
-from abreast.engine.kernels.cpu.simd import FEATURES, Array, flat, shaped
+from abreast.engine.kernels.cpu.rows import activate
+from abreast.engine.kernels.cpu.simd import FEATURES
 from abreast.engine.kernels.records import Activation
 
 _TYPICAL_ROWS = 32  # oneDNN chooses the packed layout for this many
@@ -30,29 +30,18 @@ class Weight:
     def __init__(
         self, weight: Tensor, bias: Tensor | None = None, activation: Activation | None = None
     ) -> None:
-        self._activation = activation
-        self._size = len(weight) // 2 if activation else len(weight)
-        self._multiply: Callable[[Array, Array | None], Array]
-        if panels.can_hold(weight):
-            self._multiply = panels.Panels(weight, bias)
-        else:
-            self._multiply = partial(_in_float32, _packed(weight, bias), weight.shape[1])
+        self.activation = activation
+        self.panels = panels.Panels(weight, bias) if panels.can_hold(weight) else None
+        self._multiply = self.panels or partial(_in_float32, _packed(weight, bias))
 
     def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        added = None if residual is None else flat(residual.contiguous())
-        return shaped(self.apply(flat(x.contiguous()), added), *x.shape[:-1], self._size)
-
-    def apply(self, x: Array, residual: Array | None = None) -> Array:
         out = self._multiply(x, residual)
-        return activate_rows(out, self._size, True, self._activation) if self._activation else out
+        return activate(out, self.activation, gated=True) if self.activation else out
 
 
-def _in_float32(
-    multiply: Callable[[Tensor], Tensor], depth: int, x: Array, residual: Array | None
-) -> Array:
-    rows = shaped(x, len(x) // depth, depth)
-    out = multiply(rows.float()).to(rows.dtype)
-    return flat(out if residual is None else out.add_(shaped(residual, *out.shape)))
+def _in_float32(multiply: Callable[[Tensor], Tensor], x: Tensor, residual: Tensor | None) -> Tensor:
+    out = multiply(x.float()).to(x.dtype)
+    return out if residual is None else out.add_(residual)
 
 
 def _packed(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
@@ -63,10 +52,10 @@ def _packed(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
 
 
 def _onednn(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
-    if len(x) == 1:
+    if x.numel() == x.shape[-1]:
         # A single row would take the matrix-vector path, which sums in another order.
-        return _onednn(weight, bias, torch.cat([x, x]))[:1]
-    out: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+        return _onednn(weight, bias, torch.stack([x, x]))[0]
+    out: Tensor = torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
     return out
 
 

@@ -13,17 +13,8 @@ from numba import prange, types
 from numba.extending import intrinsic
 from torch import Tensor
 
-from abreast.engine.kernels.cpu.simd import (
-    FEATURES,
-    LANES,
-    Array,
-    flat,
-    function,
-    kernel,
-    load,
-    shaped,
-    store,
-)
+from abreast.engine.kernels.cpu.compiling import function, kernel
+from abreast.engine.kernels.cpu.simd import FEATURES, LANES, flat, load, shaped, store
 from abreast.engine.kernels.cpu.tiles import REGISTER, TALL, product
 
 # On Intel's processors, which are those with AMX, pairs are no faster than float32.
@@ -46,29 +37,28 @@ class Panels:
     """A 32-bit word of the weights holds two columns or, if they are paired, two values of k."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        self._n, self._k = weight.shape
-        self._paired = PAIRS and weight.dtype == torch.bfloat16 and self._k % 2 == 0
+        n, k = weight.shape
+        self._paired = PAIRS and weight.dtype == torch.bfloat16 and k % 2 == 0
         weight = weight.detach().bfloat16()
-        if extra := -self._n % _WIDTH:
+        if extra := -n % _WIDTH:
             weight = torch.nn.functional.pad(weight, (0, 0, 0, extra))
         if self._paired:
-            weight = weight.reshape(-1, _WIDTH, self._k // 2, 2).transpose(1, 2)
+            weight = weight.reshape(-1, _WIDTH, k // 2, 2).transpose(1, 2)
         else:
-            weight = weight.reshape(-1, 2, REGISTER, self._k).permute(0, 3, 2, 1)
+            weight = weight.reshape(-1, 2, REGISTER, k).permute(0, 3, 2, 1)
         spare = weight.new_empty(weight.numel() + 1)  # widening may read one value past the end
         spare[:-1].view(weight.shape).copy_(weight)
-        self._panels = flat(spare)
-        self._bias = _NO_BIAS if bias is None else flat(bias.detach().float().contiguous())
+        biases = _NO_BIAS if bias is None else flat(bias.detach().float().contiguous())
+        self.n = n
+        self.packed = flat(spare), biases, self._paired, n, k  # for `multiply`
 
-    def __call__(self, x: Array, residual: Array | None) -> Array:
-        out = np.empty(len(x) // self._k * self._n, x.dtype)
-        added, words, depth = out[:0] if residual is None else residual, x, self._k
-        if self._paired:
-            narrow = x if x.dtype == np.uint16 else flat(shaped(x, len(x)).bfloat16())
-            words, depth = narrow.view(np.float32), self._k // 2
-        sizes = depth, self._n, torch.get_num_threads()
-        _multiply(words, self._panels, self._paired, sizes, self._bias, added, out)
-        return out
+    def __call__(self, x: Tensor, residual: Tensor | None) -> Tensor:
+        rows = flat(x.contiguous())
+        added = rows[:0] if residual is None else flat(residual.contiguous())
+        if self._paired and x.dtype != torch.bfloat16:
+            rows = flat(x.bfloat16().contiguous())
+        out = multiply(rows, self.packed, added, torch.get_num_threads())
+        return shaped(out, *x.shape[:-1], self.n)
 
 
 @intrinsic
@@ -87,6 +77,14 @@ def _gather(x: Any, k: int, top: int, bottom: int, tile: Any) -> None:
         for at in range(0, k, LANES):
             place = at * (bottom - top) + (row - top) * LANES
             store(tile, place, LANES, load(x, row * k + at, k - at))
+
+
+@function
+def _gather_words(x: Any, paired: bool, depth: int, top: int, bottom: int, tile: Any) -> None:
+    if paired:
+        _gather(x.view(np.float32), depth, top, bottom, tile)
+    else:
+        _gather(x, depth, top, bottom, tile)
 
 
 @function
@@ -151,15 +149,18 @@ def _shares(jobs: int, threads: int) -> Any:
 
 
 @kernel
-def _multiply(
-    x: Any, panels: Any, paired: bool, sizes: Any, bias: Any, added: Any, out: Any
-) -> None:
-    depth, n, threads = sizes
-    count = -(-len(x) // (depth * TALL))
-    tops = _cuts(len(x) // depth, count)  # even heights, since a low tile is nearly as slow
+def multiply(x: Any, packed: Any, added: Any, threads: int) -> Any:
+    """The result has the type of `added`, which may be empty."""
+    panels, bias, paired, n, k = packed
+    rows, depth = len(x) // k, k // 2 if paired else k
+    count = -(-rows // TALL)
+    tops = _cuts(rows, count)  # even heights, since a low tile is nearly as slow
     shares = _shares(-(-count // _BAND) * -(-n // _WIDTH), threads)
     tiles = np.empty((count, -(-depth // LANES) * LANES * TALL), np.float32)
+    out = np.empty(rows * n, added.dtype)
     for index in prange(count):
-        _gather(x, depth, tops[index], tops[np.intp(index) + 1], tiles[index])
+        top, bottom = tops[index], tops[np.intp(index) + 1]
+        _gather_words(x, paired, depth, top, bottom, tiles[index])
     for thread in prange(threads):
         _work(np.intp(thread), shares, (tiles, tops, depth), panels, paired, n, (bias, added, out))
+    return out

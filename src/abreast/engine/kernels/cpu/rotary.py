@@ -6,9 +6,10 @@ import numpy as np
 from numba import prange
 from torch import Tensor
 
-from abreast.engine.kernels.cpu.attention import FlatCache, flat_cache
-from abreast.engine.kernels.cpu.rows import FlatNorm, flat_norm, norm_row
-from abreast.engine.kernels.cpu.simd import LANES, Array, flat, function, kernel, load, store
+from abreast.engine.kernels.cpu.attention import flat_cache
+from abreast.engine.kernels.cpu.compiling import function, kernel
+from abreast.engine.kernels.cpu.rows import flat_norm, norm_row
+from abreast.engine.kernels.cpu.simd import LANES, Array, flat, load, store
 from abreast.engine.kernels.records import LayerCache, Layout, Norm
 from abreast.engine.pages import PAGE
 
@@ -22,27 +23,14 @@ def rotate_and_store(
     layout: Layout,
 ) -> Tensor:
     """Norm and rotate [tokens, all heads, size] in place, cache keys and values, give queries."""
-    flat_norms = [flat_norm(norm) for norm in norms or ()]
-    rotate_rows(flat(qkv), cos, sin, flat_norms, flat_cache(cache), layout)
+    rows, angles = flat(qkv), (flat(cos.contiguous()), flat(sin.contiguous()))
+    rotate_rows(rows, angles, flat_norms(norms, rows), flat_cache(cache), layout.cells.numpy())
     return qkv[:, : cache.rules.heads]
 
 
-def rotate_rows(
-    qkv: Array, cos: Tensor, sin: Tensor, norms: list[FlatNorm], cache: FlatCache, layout: Layout
-) -> None:
-    """`norms` has that of the queries and that of the keys, or none."""
-    query_norm, key_norm = norms or [(qkv[:0], 0.0, 0.0)] * 2
-    _rotate_and_store(
-        qkv,
-        flat(cos.contiguous()),
-        flat(sin.contiguous()),
-        *query_norm,
-        key_norm[0],
-        layout.cells.numpy(),
-        (cache.rules.heads, cache.rules.kv_heads, cache.rules.key_size),
-        cache.keys,
-        cache.values,
-    )
+def flat_norms(norms: tuple[Norm, Norm] | None, like: Array) -> tuple[Any, ...]:
+    """Those of queries and keys. Numba needs one type, so a missing norm has no weights."""
+    return tuple(map(flat_norm, norms)) if norms else ((np.empty(0, like.dtype), 0.0, 0.0),) * 2
 
 
 @function
@@ -61,20 +49,10 @@ def _scatter(source: Any, target: Any, stride: int) -> None:
 
 
 @kernel
-def _rotate_and_store(
-    qkv: Any,
-    cos: Any,
-    sin: Any,
-    query_gain: Any,
-    eps: float,
-    offset: float,
-    key_gain: Any,
-    cells: Any,
-    shape: Any,
-    keys: Any,
-    values: Any,
-) -> None:
-    heads, kv_heads, size = shape
+def rotate_rows(qkv: Any, angles: Any, norms: Any, stored: Any, cells: Any) -> None:
+    cos, sin = angles
+    (query_gain, eps, offset), (key_gain, _, _) = norms
+    keys, values, (heads, kv_heads, size, _), _ = stored
     rotary = len(cos) // len(cells)
     for token in prange(len(cells)):
         row = qkv[token * (heads + 2 * kv_heads) * size :]

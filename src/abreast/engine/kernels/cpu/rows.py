@@ -6,14 +6,13 @@ import numpy as np
 from numba import prange
 from torch import Tensor
 
+from abreast.engine.kernels.cpu.compiling import function, kernel
 from abreast.engine.kernels.cpu.simd import (
     LANES,
     Array,
     exp,
     flat,
     fma,
-    function,
-    kernel,
     lane_sum,
     load,
     shaped,
@@ -22,33 +21,20 @@ from abreast.engine.kernels.cpu.simd import (
 )
 from abreast.engine.kernels.records import Activation, Norm
 
-FlatNorm = tuple[Array, float, float]
-
 
 def rms_norm(x: Tensor, norm: Norm) -> Tensor:
     return shaped(norm_rows(flat(x.contiguous()), flat_norm(norm)), *x.shape)
 
 
 def activate(x: Tensor, activation: Activation, gated: bool = False) -> Tensor:
-    size = x.shape[-1] // (1 + gated)
-    return shaped(activate_rows(flat(x.contiguous()), size, gated, activation), *x.shape[:-1], size)
+    """With `gated`, the first half of each row is activated and multiplies the second."""
+    size = x.shape[-1] // 2 if gated else x.shape[-1]
+    out = activate_rows(flat(x.contiguous()), size, gated, *activation)
+    return shaped(out, *x.shape[:-1], size)
 
 
-def flat_norm(norm: Norm) -> FlatNorm:
+def flat_norm(norm: Norm) -> tuple[Array, float, float]:
     return flat(norm.weight.detach()), norm.eps, norm.offset
-
-
-def norm_rows(x: Array, norm: FlatNorm) -> Array:
-    out = np.empty(len(x), x.dtype)
-    _rms_norm(x, *norm, out)
-    return out
-
-
-def activate_rows(x: Array, size: int, gated: bool, activation: Activation) -> Array:
-    """Gives rows of `size`. With `gated`, a row's first half is activated and scales its second."""
-    out = np.empty(len(x) // (1 + gated), x.dtype)
-    _activate(x, size, gated, *activation, out)
-    return out
 
 
 @function
@@ -65,10 +51,12 @@ def norm_row(x: Any, weight: Any, eps: float, offset: float, out: Any) -> None:
 
 
 @kernel
-def _rms_norm(x: Any, weight: Any, eps: float, offset: float, out: Any) -> None:
-    size = len(weight)
+def norm_rows(x: Any, norm: Any) -> Any:
+    weight, eps, offset = norm
+    size, out = len(weight), np.empty_like(x)
     for row in prange(len(x) // size):
         norm_row(x[row * size :], weight, eps, offset, out[row * size :])
+    return out
 
 
 @function
@@ -83,7 +71,9 @@ def _activate_row(x: Any, size: int, gated: bool, linear: float, cubic: float, o
 
 
 @kernel
-def _activate(x: Any, size: int, gated: bool, linear: float, cubic: float, out: Any) -> None:
+def activate_rows(x: Any, size: int, gated: bool, linear: float, cubic: float) -> Any:
     stride = 2 * size if gated else size
-    for row in prange(len(out) // size):
+    out = np.empty(len(x) // stride * size, x.dtype)
+    for row in prange(len(x) // stride):
         _activate_row(x[row * stride :], size, gated, linear, cubic, out[row * size :])
+    return out

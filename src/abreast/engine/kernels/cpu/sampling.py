@@ -7,11 +7,10 @@ import torch
 from numba import prange
 from torch import Tensor
 
+from abreast.engine.kernels.cpu.compiling import function, kernel
 from abreast.engine.kernels.cpu.simd import (
     LANES,
     exp,
-    function,
-    kernel,
     lane_max,
     load,
     maximum,

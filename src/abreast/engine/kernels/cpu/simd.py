@@ -8,7 +8,6 @@ Arrays are flat, and hold float32 or the bits of bfloat16 as uint16.
 import operator
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from llvmlite import ir
@@ -22,9 +21,6 @@ Array = NDArray[Any]
 LANES = 16
 _TARGET = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 FEATURES = {name[1:] for name in _TARGET.split(",") if name.startswith("+")}
-
-kernel = numba.njit(parallel=True, nogil=True, cache=True, error_model="numpy")
-function = numba.njit(nogil=True, cache=True, error_model="numpy")
 
 _FLOAT, _INT, _SHORT = ir.FloatType(), ir.IntType(32), ir.IntType(16)
 FLOATS, INTS, _SHORTS = (ir.VectorType(kind, LANES) for kind in (_FLOAT, _INT, _SHORT))
