@@ -42,7 +42,7 @@ def _decode(data: bytes) -> Image.Image:
             "TIFF or another usual format"
         ) from None
     except Exception as error:  # decoders raise anything from SyntaxError to struct.error
-        raise RequestError(f"cannot read an image: {error}") from None
+        raise RequestError(f"cannot read an image: {str(error) or type(error).__name__}") from None
     return image
 
 

@@ -231,12 +231,19 @@ async def test_bad_images_fail_alone(seeing, folder_of):
     with pytest.raises(RequestError, match="2 <image> markers for 1 images"):
         await complete(seeing, chat("Hi <image>", tiny.picture(0)))
     async with running(folder_of("qwen3_vl")) as engine:
-        images = engine._loaded.prompts._images
-        images._process = Mock(wraps=images._process)
-        for _ in range(2):  # as for two samples
-            with pytest.raises(RequestError, match="900x3"):
-                await complete(engine, chat("Hi", tiny.picture(0, 900, 3)))
-        assert images._process.call_count == 1
+        with pytest.raises(RequestError, match="900x3"):
+            await complete(engine, chat("Hi", tiny.picture(0, 900, 3)))
+
+
+async def test_a_failure_on_an_image_is_named_and_not_remembered(folder_of, monkeypatch):
+    request = chat("Hi", tiny.picture(0), max_tokens=1)
+    async with running(folder_of("qwen3_vl")) as engine:
+        processor = engine._loaded.prompts._images._processor.image_processor
+        with monkeypatch.context() as patch:
+            patch.setattr(type(processor), "preprocess", Mock(side_effect=MemoryError))
+            with pytest.raises(RequestError, match="MemoryError"):
+                await complete(engine, request)
+        assert len((await complete(engine, request)).token_ids) == 1
 
 
 @pytest.mark.parametrize(

@@ -70,12 +70,11 @@ class ImagePrompts:
         if shared is mine:
             try:
                 mine.set_result(self._build(text, request.images, keys, options))
-            except RequestError as error:
-                mine.set_exception(error)
             except Exception as error:
                 mine.set_exception(error)
+                # Its traceback holds the decoded images, and the next try may succeed.
                 with self._lock:
-                    self._recent.pop(key, None)  # the next try may find a working worker
+                    self._recent.pop(key, None)
         return shared.result()
 
     def close(self) -> None:

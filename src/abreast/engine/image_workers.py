@@ -49,7 +49,8 @@ def process(
         )
     except Exception as error:  # processors raise all kinds, on thin images above all
         sizes = ", ".join(f"{image.width}x{image.height}" for image in images)
-        raise RequestError(f"cannot process images of size {sizes}: {error}") from None
+        cause = str(error) or type(error).__name__
+        raise RequestError(f"cannot process images of size {sizes}: {cause}") from None
     return dict(inputs.to(dtype))
 
 
