@@ -66,6 +66,20 @@ def test_matmul_with_and_without_bfloat16_instructions(monkeypatch, pairs, n, k)
 
 
 @both_dtypes
+def test_results_that_torch_may_read_are_aligned_as_its_own(dtype):
+    weight, norm = (
+        cpu.Weight(torch.randn(48, 48).bfloat16()),
+        Norm(torch.ones(48, dtype=dtype), 0.0, 0.0),
+    )
+    results = [
+        result
+        for x in (torch.randn(rows, 48).to(dtype) for rows in range(1, 40))
+        for result in (weight(x), cpu.rms_norm(x, norm), cpu.activate(x, Activation(1.0)))
+    ]
+    assert {result.data_ptr() % 64 for result in results} == {0}
+
+
+@both_dtypes
 def test_norm_and_activation(kernels, device, dtype):
     x, weight = (
         4 * torch.randn(300, 203, device=device).to(dtype),

@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 from torch import Tensor
 
 from abreast.engine.kernels.cpu.compiling import function, kernel
-from abreast.engine.kernels.cpu.simd import FEATURES, LANES, flat, load, shaped, store
+from abreast.engine.kernels.cpu.simd import FEATURES, LANES, aligned, flat, load, shaped, store
 from abreast.engine.kernels.cpu.tiles import REGISTER, TALL, product
 
 # On Intel's processors, which are those with AMX, pairs are no faster than float32.
@@ -157,7 +157,7 @@ def multiply(x: Any, packed: Any, added: Any, threads: int) -> Any:
     tops = _cuts(rows, count)  # even heights, since a low tile is nearly as slow
     shares = _shares(-(-count // _BAND) * -(-n // _WIDTH), threads)
     tiles = np.empty((count, -(-depth // LANES) * LANES * TALL), np.float32)
-    out = np.empty(rows * n, added.dtype)
+    out = aligned(rows * n, added)
     for index in prange(count):
         top, bottom = tops[index], tops[np.intp(index) + 1]
         _gather_words(x, paired, depth, top, bottom, tiles[index])

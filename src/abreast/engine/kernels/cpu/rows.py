@@ -10,6 +10,7 @@ from abreast.engine.kernels.cpu.compiling import function, kernel
 from abreast.engine.kernels.cpu.simd import (
     LANES,
     Array,
+    aligned,
     exp,
     flat,
     fma,
@@ -53,7 +54,7 @@ def norm_row(x: Any, weight: Any, eps: float, offset: float, out: Any) -> None:
 @kernel
 def norm_rows(x: Any, norm: Any) -> Any:
     weight, eps, offset = norm
-    size, out = len(weight), np.empty_like(x)
+    size, out = len(weight), aligned(len(x), x)
     for row in prange(len(x) // size):
         norm_row(x[row * size :], weight, eps, offset, out[row * size :])
     return out
@@ -73,7 +74,7 @@ def _activate_row(x: Any, size: int, gated: bool, linear: float, cubic: float, o
 @kernel
 def activate_rows(x: Any, size: int, gated: bool, linear: float, cubic: float) -> Any:
     stride = 2 * size if gated else size
-    out = np.empty(len(x) // stride * size, x.dtype)
+    out = aligned(len(x) // stride * size, x)
     for row in prange(len(x) // stride):
         _activate_row(x[row * stride :], size, gated, linear, cubic, out[row * size :])
     return out

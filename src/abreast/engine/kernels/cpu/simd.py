@@ -16,9 +16,12 @@ from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import NDArray
 
+from abreast.engine.kernels.cpu.compiling import function
+
 Array = NDArray[Any]
 
 LANES = 16
+_ALIGNMENT = 64  # bytes
 _TARGET = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 FEATURES = {name[1:] for name in _TARGET.split(",") if name.startswith("+")}
 
@@ -37,6 +40,14 @@ def shaped(array: Array, *shape: int) -> torch.Tensor:
     """The inverse of `flat`."""
     tensor = torch.from_numpy(array.reshape(shape))
     return tensor.view(torch.bfloat16) if array.dtype == np.uint16 else tensor
+
+
+@function
+def aligned(count: int, like: Any) -> Any:
+    """An empty array, aligned as torch's own are. MKL's sums may depend on where its inputs lie."""
+    spare = np.empty(count + _ALIGNMENT // like.itemsize, like.dtype)
+    start = -np.intp(spare.ctypes.data) % _ALIGNMENT // like.itemsize
+    return spare[start : start + count]
 
 
 class _Vector(types.Type):
