@@ -20,3 +20,8 @@ class ReplicaError(AbreastError):
 def field_problem(error: Exception) -> str:
     """A msgspec error's text, which then calls a field `name` and not `$.name`."""
     return str(error).replace("`$.", "`")
+
+
+def cause_of(error: BaseException) -> str:
+    """An error's text, or its type where it has none, as with a MemoryError."""
+    return str(error) or type(error).__name__

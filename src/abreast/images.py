@@ -5,7 +5,7 @@ from typing import cast
 
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from abreast.errors import RequestError
+from abreast.errors import RequestError, cause_of
 
 # Pillow reads more, but some of its other decoders start outside programs.
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "JPEG2000", "ICO")
@@ -42,7 +42,7 @@ def _decode(data: bytes) -> Image.Image:
             "TIFF or another usual format"
         ) from None
     except Exception as error:  # decoders raise anything from SyntaxError to struct.error
-        raise RequestError(f"cannot read an image: {str(error) or type(error).__name__}") from None
+        raise RequestError(f"cannot read an image: {cause_of(error)}") from None
     return image
 
 

@@ -24,7 +24,7 @@ import torch
 from torch import Tensor
 
 from abreast.engine.loading import load_processor
-from abreast.errors import ReplicaError, RequestError
+from abreast.errors import ReplicaError, RequestError, cause_of
 from abreast.images import open_image
 from abreast.settings import EngineSettings
 
@@ -49,8 +49,7 @@ def process(
         )
     except Exception as error:  # processors raise all kinds, on thin images above all
         sizes = ", ".join(f"{image.width}x{image.height}" for image in images)
-        cause = str(error) or type(error).__name__
-        raise RequestError(f"cannot process images of size {sizes}: {cause}") from None
+        raise RequestError(f"cannot process images of size {sizes}: {cause_of(error)}") from None
     return dict(inputs.to(dtype))
 
 

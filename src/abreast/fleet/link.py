@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import aiohttp
 import msgspec
 
-from abreast.errors import AbreastError, ReplicaError, UsageError
+from abreast.errors import AbreastError, ReplicaError, UsageError, cause_of
 from abreast.wire import sse
 from abreast.wire.failures import Busy, error_for, error_message
 
@@ -99,8 +99,7 @@ class Link:
             return Unreachable(f"cannot connect to {self.url}: {cause}")
         if isinstance(error, TimeoutError):
             return Silent(f"{self.url} does not answer")
-        how = str(error) or type(error).__name__
-        return ReplicaError(f"the connection to {self.url} broke: {how}")
+        return ReplicaError(f"the connection to {self.url} broke: {cause_of(error)}")
 
     async def ask(self, path: str, *body: bytes, seconds: float = ASK_SECONDS) -> bytes:
         """The whole reply to a question, by default a quick one."""
