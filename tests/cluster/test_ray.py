@@ -122,6 +122,17 @@ async def test_asking_for_too_much_is_refused_with_both_amounts(stage, cluster):
         await stage.fleet("m", tensor_parallel=3, start_timeout=30, **settings)
 
 
+async def test_a_loading_replica_does_not_hide_the_lack_of_room(stage, cluster, monkeypatch):
+    # Faked, since in a real shortage a replica that has no place may time out first.
+    async def lacking(*_):
+        return "There is no room for the others"
+
+    monkeypatch.setattr("abreast.fleet.cluster.placement.Placement._require_room", lacking)
+    settings = {"engine": "vllm", "engine_command": "sh -c 'sleep 600'", "start_timeout": 8}
+    with pytest.raises(ReplicaError, match=r"after 8 s.*no room for the others"):
+        await stage.fleet("m", ray=cluster.address, replicas=1, **settings)
+
+
 async def test_losing_the_room_to_another_job_is_refused_too(stage, cluster, monkeypatch):
     settings = {"ray": cluster.address, "ray_nodes": ["first"], "tensor_parallel": 2, **FAKE_VLLM}
     await stage.fleet("m", **settings)

@@ -64,6 +64,10 @@ class Life(ABC):
             await asyncio.wait_for(self.ended.wait(), seconds)
         return self.ended.is_set()
 
+    def shortage(self) -> str | None:
+        """The room that its fleet lacked at the start, even if this replica found a place."""
+        return None
+
     def ending(self) -> str:
         status = self.status or 0
         number = -status if status < 0 else status - 128

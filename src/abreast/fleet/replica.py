@@ -110,8 +110,10 @@ class Replica:
             async with self.origin.turn or contextlib.nullcontext(), asyncio.timeout(seconds):
                 await self._come_up()
         except TimeoutError:
+            shortage = self._life and self._life.shortage()
             raise ReplicaError(
                 f"{self} was not ready after {seconds:g} s (--start-timeout): {self.reason}"
+                + (f". {shortage}" if shortage and shortage != self.reason else "")
                 + self._log_tail()
             ) from None
         except OSError as error:

@@ -73,6 +73,9 @@ class ActorLife(Life):
                 await asyncio.wait_for(aside(lambda: ray.kill(actor)), 3)
         self._seat.close()
 
+    def shortage(self) -> str | None:
+        return self._placement.shortage
+
     def ending(self) -> str:
         return self._loss or super().ending()
 
