@@ -1,107 +1,141 @@
-"""Weight updates, sleep and reward models on one GPU, each beside its peer.
+"""Weight updates, sleep and reward models on one GPU that nothing else uses, each beside its peer.
 
-Run from the repository's root: python -m benchmarks.gpu.rl [update] [sleep] [reward]
+Run from the repository's root: python -m benchmarks.gpu.rl [PART ...]
+TMPDIR needs room for three copies of a model, which is 46 GB for the 8B shape.
 """
 
 import argparse
-import asyncio
+import logging
+import os
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import torch
 import transformers as hf
+import triton
+from safetensors.torch import load_file
 
 from abreast import Fleet
-from abreast.engine import Engine
-from abreast.engine_settings import EngineSettings
-from abreast.model import Request, Sampling, complete
+from abreast.model import Request, Sampling
 from benchmarks.gpu import host, shapes
 from benchmarks.gpu.roofline import Roofline
 from tests.engine import tiny
 
-_CACHE = {"cache_tokens": 65_536}  # it leaves room for the peer's copy of the model
-_PROBE = Request(prompt=list(range(20, 60)), sampling=Sampling(max_tokens=8, logprobs=0))
+CARD = "cuda"
+SMALL, LARGE = "qwen2-1.5b", "qwen3-8b"
+PARTS = ("update-1.5b", "sleep", "update-8b", "reward")
+
+_SHARED_CARD = {"memory_fraction": 0.3}  # as beside a trainer
+_PROMPT = list(range(20, 60))
+_PROBE = Request(prompt=_PROMPT, sampling=Sampling(max_tokens=8, logprobs=0))
+_REWARD_PROBE = Request(prompt=_PROMPT, sampling=Sampling(max_tokens=0))
+_PEER_BATCH = 16
 
 
-def seconds(work, rounds=1):
-    times = []
+def timed(work, *arguments, **options):
+    """The seconds that a call takes, and its result."""
+    began = time.perf_counter()
+    result = work(*arguments, **options)
+    return time.perf_counter() - began, result
+
+
+def report(shape, what, seconds, more=""):
+    print(f"{shape:11} {what:36} {seconds:6.2f} s  {more}", flush=True)
+
+
+def compiled_kernels():
+    return set(Path(triton.knobs.cache.dir).glob("*"))
+
+
+@contextmanager
+def started(shape, folder, engine_args, tries):
+    """A fleet, and the seconds that its start took. A start that compiles kernels is repeated."""
+    for left in reversed(range(tries)):
+        known, began = compiled_kernels(), time.perf_counter()
+        with Fleet(folder, replicas=1, engine_args=engine_args) as fleet:
+            seconds, compiled = time.perf_counter() - began, compiled_kernels() != known
+            report(shape, "starting a fleet", seconds, "compiling included" * compiled)
+            if not (compiled and left):
+                yield fleet, seconds
+                return
+
+
+def bits(fleet, probe):
+    [reply] = fleet.generate([probe])
+    return reply.logprobs, reply.scores
+
+
+def plain_copy(folder):
+    """Copy a checkpoint from the page cache to the card, with one `to` for each tensor."""
+    for file in Path(folder).glob("*.safetensors"):
+        for tensor in load_file(file).values():
+            tensor.to(CARD)
+    torch.cuda.synchronize()
+
+
+def updates_from_folder(shape, fleet, folder, start_seconds, rounds):
+    plain, _ = timed(plain_copy, folder)
+    report(shape, "one plain copy to the card", plain)
     for _ in range(rounds):
-        began = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - began)
-    return times
+        for file in Path(folder).iterdir():
+            os.utime(file)  # so that no hash is cached, as for a new checkpoint
+        seconds, _ = timed(fleet.update_weights, folder)
+        ratios = f"{start_seconds / seconds:.1f}x faster than a start, {seconds / plain:.1f} copies"
+        report(shape, "update from a folder", seconds, ratios)
 
 
-def report(shape, what, times, more=""):
-    print(f"{shape:11} {what:34} {min(times):6.2f} to {max(times):6.2f} s {more}", flush=True)
+def small_updates(fleet, folder, start_seconds, rounds):
+    before = bits(fleet, _PROBE)
+    model = hf.AutoModelForCausalLM.from_pretrained(folder, device_map=CARD)
+    model.model.layers[0].mlp.down_proj.weight.data *= 2
+    for _ in range(rounds):
+        report(SMALL, "update from a model on the card", timed(fleet.update_weights, model)[0])
+    assert bits(fleet, _PROBE) != before
+    updates_from_folder(SMALL, fleet, folder, start_seconds, rounds)
+    assert bits(fleet, _PROBE) == before
+    assert not fleet.workers()[0].restarts
 
 
-def started(shape, folder):
-    fleet = Fleet(folder, replicas=1, engine_args=_CACHE)
-    report(shape, "starting a fleet", seconds(fleet.__enter__))
-    return fleet
-
-
-def plain_copy(model, rounds):
-    """Copying the model's tensors from the page cache to the card, one `to` for each."""
-
-    def copy():
-        on_host = type(model).from_pretrained(model.name_or_path).state_dict().values()
-        began = time.perf_counter()
-        for tensor in on_host:
-            tensor.to("cuda")
-        torch.cuda.synchronize()
-        return time.perf_counter() - began
-
-    return [copy() for _ in range(rounds)]
-
-
-def time_updates(shape, fleet, model, rounds):
-    """`model` is on the card, and was loaded from the folder that the fleet was started on."""
-    sources = {"a folder": model.name_or_path, "a model on the card": model}
-    for name, source in sources.items():
-        times = seconds(lambda source=source: fleet.update_weights(source), rounds)
-        report(shape, f"update from {name}", times, f"({fleet.workers()[0].restarts} restarts)")
-    report(shape, "one plain copy to the card", plain_copy(model, rounds))
-
-
-def updates(shape, rounds):
-    folder = shapes.saved(shape)
-    model = hf.AutoModelForCausalLM.from_pretrained(folder, device_map="cuda")
-    with started(shape, folder) as fleet:
-        [before] = fleet.generate([_PROBE])
-        time_updates(shape, fleet, model, rounds)
-        assert fleet.generate([_PROBE])[0].logprobs == before.logprobs
-
-
-async def sleep(shape, rounds, **settings):
-    """The engine runs in this process, so that torch can tell its memory from CUDA's own."""
-    folder = shapes.saved(shape)
+def used_bytes():
+    """The card's memory that is in use, by the driver's count, without this process's tensors."""
     torch.cuda.empty_cache()
-    others, engine = torch.cuda.memory_reserved(), Engine(EngineSettings(model=folder, **settings))
-    before, times, shares = await complete(engine, _PROBE), [], []
+    free, total = torch.cuda.mem_get_info()
+    return total - free - torch.cuda.memory_reserved()
+
+
+def sleeps(fleet, used_by_others, rounds):
+    before = bits(fleet, _PROBE)
     for _ in range(rounds):
-        awake, began = torch.cuda.memory_reserved() - others, time.perf_counter()
-        await engine.sleep()
-        asleep, slept = torch.cuda.memory_reserved() - others, time.perf_counter()
-        await engine.wake()
-        times.append((slept - began, time.perf_counter() - slept))
-        shares.append(1 - asleep / awake)
-    assert (await complete(engine, _PROBE)).logprobs == before.logprobs
-    sleeps, wakes = zip(*times, strict=True)
-    report(shape, "sleep", sleeps, f"(frees {min(shares):.2%} or more of {awake / 1e9:.1f} GB)")
-    report(shape, "wake", wakes)
-    await engine.aclose()
+        awake = used_bytes() - used_by_others
+        seconds, _ = timed(fleet.sleep)
+        kept = used_bytes() - used_by_others
+        share = f"frees {1 - kept / awake:.1%} of {awake / 1e9:.1f} GB"
+        report(SMALL, "sleep", seconds, f"{share}, and keeps {kept / 1e9:.2f} GB with CUDA's own")
+        report(SMALL, "wake", timed(fleet.wake)[0])
+    assert bits(fleet, _PROBE) == before
+    assert not fleet.workers()[0].restarts
 
 
-def saved_reward_model(shape):
-    folder = Path(tempfile.gettempdir(), "abreast-benchmark-models", f"{shape}-reward")
+def run_small(options):
+    folder = shapes.saved(SMALL)
+    used_by_others = used_bytes()
+    with started(SMALL, folder, _SHARED_CARD, options.starts) as (fleet, start_seconds):
+        if "sleep" in options.parts:  # first, since this process takes more memory for an update
+            sleeps(fleet, used_by_others, options.rounds)
+        if "update-1.5b" in options.parts:
+            small_updates(fleet, folder, start_seconds, options.rounds)
+
+
+def saved_reward_model():
+    """The folder of the 8B shape, with a reward head in place of its head for tokens."""
+    folder = Path(tempfile.gettempdir(), "abreast-benchmark-models", f"{LARGE}-reward")
     if not (folder / "tokenizer.json").exists():
-        config = shapes.CONFIGS[shape]()
+        config = shapes.CONFIGS[LARGE]()
         config.num_labels = 1
-        with torch.device("cuda"):
+        with torch.device(CARD):
             model = hf.AutoModelForSequenceClassification.from_config(config, dtype=torch.bfloat16)
         model.save_pretrained(folder)
         tiny.make_tokenizer(config.vocab_size).save_pretrained(folder)
@@ -111,62 +145,74 @@ def saved_reward_model(shape):
 
 
 def random_texts(count, seed):
-    random = np.random.default_rng(seed)
+    """Texts of 200 to 2,000 tokens, whose lengths do not depend on the seed."""
+    random, vocabulary = np.random.default_rng(seed), shapes.CONFIGS[LARGE]().vocab_size
     lengths = np.random.default_rng(0).integers(200, 2001, count)
-    return [random.integers(20, 150_000, length).tolist() for length in lengths]
+    return [random.integers(20, vocabulary, length).tolist() for length in lengths]
 
 
 @torch.inference_mode()
 def padded_scores(model, texts):
-    """transformers, in batches of 16 that are padded on the right, in the texts' own order."""
-    scores = []
-    for start in range(0, len(texts), 16):
-        rows = [torch.tensor(text) for text in texts[start : start + 16]]
-        ids = torch.nn.utils.rnn.pad_sequence(rows, True, model.config.pad_token_id).cuda()
-        mask = ids != model.config.pad_token_id
-        scores.append(model(ids, attention_mask=mask, use_cache=False).logits[:, 0])
+    """transformers' scores, in batches that are padded on the right, in the texts' own order."""
+    scores, pad = [], model.config.pad_token_id
+    for start in range(0, len(texts), _PEER_BATCH):
+        rows = [torch.tensor(text) for text in texts[start : start + _PEER_BATCH]]
+        ids = torch.nn.utils.rnn.pad_sequence(rows, True, pad).to(CARD)
+        scores.append(model(ids, attention_mask=ids != pad, use_cache=False).logits[:, 0])
     return torch.cat(scores).float().cpu()
 
 
-def time_rewards(shape, fleet, model, count, rounds):
-    batches, replies = [random_texts(count, seed) for seed in range(rounds)], []
-    fleet.generate(warm_up := random_texts(16, rounds), max_tokens=0)
-    ours = seconds(
-        lambda: replies.append(fleet.generate(batches[len(replies)], max_tokens=0)), rounds
-    )
+def rewards(fleet, folder, count, rounds):
+    warm_up = random_texts(_PEER_BATCH, rounds)
+    fleet.generate(warm_up, max_tokens=0)
+    roofline, slowest = Roofline(shapes.build(LARGE, "meta")), 0
+    for seed in range(rounds):
+        texts = random_texts(count, seed)
+        best = roofline.seconds(list(map(len, texts)), [1] * count)
+        seconds, replies = timed(fleet.generate, texts, max_tokens=0)
+        report(LARGE, f"{count} rewards", seconds, f"{best / seconds:.0%} of the roofline")
+        slowest = max(slowest, seconds)
+    model = hf.AutoModelForSequenceClassification.from_pretrained(folder, device_map=CARD)
     padded_scores(model, warm_up)
-    expected = []
-    peer = seconds(lambda: expected.append(padded_scores(model, batches[0])))
-    best = Roofline(shapes.build(shape, "meta")).seconds(list(map(len, batches[0])), [1] * count)
-    ratios = f"({peer[0] / max(ours):.2f}x or more, {best / max(ours):.0%} of the roofline)"
-    report(shape, f"{count} rewards", ours, ratios)
-    error = (torch.tensor([reply.scores[0] for reply in replies[0]]) - expected[0]).abs().median()
-    spread = f"(median difference {error:.3f}, of scores that spread by {expected[0].std():.2f})"
-    report(shape, f"{count} rewards by transformers", peer, spread)
+    seconds, expected = timed(padded_scores, model, texts)
+    error = (torch.tensor([reply.scores[0] for reply in replies]) - expected).abs().median()
+    agreement = f"scores differ by a median of {error:.3f}, and spread by {expected.std():.2f}"
+    ratio = f"{seconds / slowest:.2f}x our slowest"
+    report(LARGE, f"{count} rewards by transformers", seconds, f"{ratio}; {agreement}")
 
 
-def rewards(shape, count, rounds):
-    folder = saved_reward_model(shape)
-    model = hf.AutoModelForSequenceClassification.from_pretrained(folder, device_map="cuda")
-    with started(shape, folder) as fleet:
-        time_rewards(shape, fleet, model, count, rounds)
+def run_large(options):
+    folder, room_for_peer = saved_reward_model(), {"cache_tokens": 65_536}
+    with started(LARGE, folder, room_for_peer, options.starts) as (fleet, start_seconds):
+        if "update-8b" in options.parts:
+            before = bits(fleet, _REWARD_PROBE)
+            updates_from_folder(LARGE, fleet, folder, start_seconds, options.rounds)
+            assert bits(fleet, _REWARD_PROBE) == before
+            assert not fleet.workers()[0].restarts
+        if "reward" in options.parts:
+            rewards(fleet, folder, options.texts, options.reward_rounds)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["update", "sleep", "reward"])
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("parts", nargs="*", default=PARTS, help=f"any of {', '.join(PARTS)}")
+    parser.add_argument("--rounds", type=int, default=3, help="of each update, and of sleep")
+    parser.add_argument("--reward-rounds", type=int, default=2)
     parser.add_argument("--texts", type=int, default=512)
+    parser.add_argument(
+        "--starts", type=int, default=2, help="1 keeps a start that had to compile kernels"
+    )
     options = parser.parse_args()
+    for part in set(options.parts) - set(PARTS):
+        parser.error(f"there is no part {part}")
     hf.logging.disable_progress_bar()
+    logging.basicConfig(format="            %(message)s")
+    logging.getLogger("abreast.fleet.updates").setLevel(logging.INFO)  # each update's two stages
     print(f"{torch.cuda.get_device_name()}; {host.processor()}; torch {torch.__version__}")
-    for shape in ("qwen2-1.5b", "qwen3-8b") if "update" in options.parts else ():
-        updates(shape, options.rounds)
-        torch.cuda.empty_cache()
-    if "reward" in options.parts:
-        rewards("qwen3-8b", options.texts, options.rounds)
-    if "sleep" in options.parts:
-        asyncio.run(sleep("qwen2-1.5b", options.rounds))
+    if {"update-1.5b", "sleep"} & set(options.parts):
+        run_small(options)
+    if {"update-8b", "reward"} & set(options.parts):
+        run_large(options)
 
 
 if __name__ == "__main__":

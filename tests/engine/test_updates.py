@@ -98,6 +98,7 @@ def live_blocks():
 
 @pytest.mark.gpu
 async def test_sleep_frees_the_card_and_a_wake_without_room_can_be_tried_again(folder_of):
+    gc.unfreeze()  # earlier engines may have frozen their garbage
     gc.collect()
     torch.cuda.empty_cache()
     others, total = torch.cuda.memory_reserved(), torch.cuda.mem_get_info()[1]
@@ -105,8 +106,9 @@ async def test_sleep_frees_the_card_and_a_wake_without_room_can_be_tried_again(f
     async with running(folder_of("wide_qwen2"), slots=4, **settings) as engine:
         before, awake = await outputs(engine), torch.cuda.memory_reserved() - others
         await engine.sleep()
-        assert torch.cuda.memory_reserved() - others < 0.05 * awake, live_blocks()
-        torch.cuda.set_per_process_memory_fraction((others + awake / 2) / total)
+        asleep = torch.cuda.memory_reserved()
+        assert asleep - others < 0.05 * awake, live_blocks()
+        torch.cuda.set_per_process_memory_fraction((asleep + awake / 2) / total)
         try:
             with pytest.raises(UsageError, match="too little free memory"):
                 await engine.wake()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Awaitable, Callable
 
 from abreast.errors import AbreastError, ReplicaError, UsageError
@@ -30,9 +31,13 @@ class Changes:
         self._paused = asyncio.Event()
 
     async def update_weights(self, source: object, version: int | str | None) -> int | str:
+        began = time.monotonic()
         new = await self._updater.copy(source, version)
+        copied = time.monotonic()
         await self.wake()
         await _to_its_end(lambda: self._updater.apply(new))
+        seconds = copied - began, time.monotonic() - copied
+        log.info("weights %s took %.2f s to copy, and %.2f s to load", new.version, *seconds)
         return new.version
 
     async def sleep(self) -> None:
