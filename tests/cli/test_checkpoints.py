@@ -1,4 +1,4 @@
-"""`abreast eval --checkpoints`, on a real builtin replica."""
+"""`--checkpoints`, on a real builtin replica."""
 
 import json
 from pathlib import Path
@@ -33,6 +33,8 @@ async def test_each_checkpoint_gets_the_run_that_it_would_get_alone(tmp_path, mo
     alone = await abreast("eval", folder, "rows.jsonl", *FLAGS, "--out", "o/checkpoint-100")
     assert (alone.status, Run("o/checkpoint-100").summary.reused) == (0, 1)
 
+    ended = await abreast("eval", base, "--checkpoints", "out/checkpoint-20", "out/checkpoint-100")
+    assert (ended.status, "name a file or a task too" in ended.err) == (2, True)
     Path("out/logs").mkdir()
     for pattern, message in {"absent-*": "matches no folder", "out/*": "no safetensors"}.items():
         ended = await abreast(*command, "--checkpoints", pattern)

@@ -1,6 +1,8 @@
 import importlib.metadata
 import re
 import shlex
+import subprocess
+import sys
 
 import pytest
 import typer
@@ -9,9 +11,18 @@ from abreast.cli import COMMANDS, build_app
 from tests.fakes.command import abreast
 
 
-async def test_the_version_is_printed():
-    ended = await abreast("--version")
-    assert (ended.status, ended.out) == (0, f"abreast {importlib.metadata.version('abreast')}\n")
+def test_python_runs_the_package_as_the_command():
+    printed = subprocess.check_output([sys.executable, "-m", "abreast", "--version"], text=True)
+    assert printed == f"abreast {importlib.metadata.version('abreast')}\n"
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+async def test_help_shows_whole_flags_and_no_python_types(name, monkeypatch):
+    monkeypatch.setattr("typer.rich_utils.MAX_WIDTH", 80)
+    ended = await abreast(name, "--help")
+    flags = [line for line in ended.out.splitlines() if re.match(r"\W+--", line)]
+    assert ended.status == 0 and flags
+    assert [line for line in flags if re.search(r"…|<(bool|int|float|str|list|%)", line)] == []
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -111,6 +111,12 @@ def test_messages_name_no_auth_ray_and_the_missing_package(run, planned, tmp_pat
     assert status == 2 and "pip install --no-deps editscore" in said
 
 
+def test_fleet_flags_without_a_model_are_named(planned):
+    assert (
+        "--ray, --replicas: no effect" in planned("--reward", "math", "--replicas", 2, "--ray")[1]
+    )
+
+
 def test_a_file_of_flags(planned, run, tmp_path):
     path = tmp_path / "serve.yaml"
     path.write_text("model: m\nreward: exact\nno-auth: true\nport: 1\nengine_arg: {slots: 3}")

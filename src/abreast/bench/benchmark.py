@@ -46,7 +46,7 @@ class Workload:
     output_len: int | None  # None: that of ShareGPT's answers, or of the data's task
     processor_kwargs: dict[str, Any]
     random: dict[str, Any]  # the fields of RandomPrompts
-    data: dict[str, Any]  # the sampling settings that override the data's own
+    data: dict[str, Any]  # task keys and sampling settings, which override the data's own
 
 
 class Benchmark:

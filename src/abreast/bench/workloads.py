@@ -84,7 +84,13 @@ def chat(text: str, images: tuple[bytes, ...], sampling: Sampling) -> Request:
 
 
 def data_requests(data: str, settings: dict[str, Any], limit: int) -> list[Request]:
-    return [normalized_request(row) for row in Rows(resolve_task(data, settings), limit=limit)]
+    task = resolve_task(data, settings)
+    if task.tools or task.environment or task.pairwise or task.scoring == "likelihood":
+        raise UsageError(
+            f"bench measures single generated replies, and {data} needs tools, a judge or scoring "
+            "by likelihood: time it with `abreast eval`"
+        )
+    return [normalized_request(row) for row in Rows(task, limit=limit)]
 
 
 class ShareGPT:

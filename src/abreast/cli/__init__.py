@@ -9,9 +9,10 @@ from typing import Annotated
 
 import typer
 
-from abreast.cli import bench, check, diff, evaluate, results, serve
+from abreast.cli import bench, check, diff, evaluate, results, serve, tasks
 from abreast.cli.arguments import rewrite_arguments
 from abreast.cli.groups import expand_groups
+from abreast.cli.help import Command
 from abreast.cli.model_args import apply_model_args
 from abreast.errors import AbreastError, UsageError
 
@@ -21,7 +22,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "grade": evaluate.grade,
     "compare": results.compare,
     "export": results.export,
-    "tasks": evaluate.tasks,
+    "tasks": tasks.tasks,
     "serve": serve.serve,
     "check": check.check,
     "bench": bench.bench,
@@ -39,7 +40,7 @@ def build_app() -> typer.Typer:
         """Run a language or vision-language model over many prompts, on every device you have."""
 
     for name, command in COMMANDS.items():
-        app.command(name)(expand_groups(command, apply_model_args))
+        app.command(name, cls=Command)(expand_groups(command, apply_model_args))
     return app
 
 

@@ -13,6 +13,8 @@ import typer
 from abreast import blocking
 from abreast.cli.bench_flags import LoadFlags, ResultFlags, VllmFlags, WorkloadFlags
 from abreast.cli.fleet_flags import FleetFlags
+from abreast.cli.model_args import MODEL_HELP
+from abreast.cli.run_flags import SourceFlags
 from abreast.cli.terminal import print_json, print_line, print_table
 from abreast.errors import UsageError
 from abreast.fleet import Fleet
@@ -27,6 +29,7 @@ _MODES = ("throughput", "serve")
 
 def bench(
     workload: WorkloadFlags,
+    source: SourceFlags,
     load: LoadFlags,
     results: ResultFlags,
     vllm: VllmFlags,
@@ -35,7 +38,7 @@ def bench(
         list[str] | None,
         typer.Argument(
             metavar="[throughput|serve] MODEL",
-            help="A hub name or a folder; with --url, the served name.",
+            help=MODEL_HELP,
             show_default=False,
         ),
     ] = None,
@@ -64,7 +67,7 @@ def bench(
     files, is_sweep = results.files(), len(schedules) > 1
     for path in files + [results.plot] * is_sweep:
         _check_writable(path)
-    benchmark = Benchmark(workload.workload(), schedules, figure_options)
+    benchmark = Benchmark(workload.workload(source), schedules, figure_options)
 
     async def measure() -> "list[Figures]":
         async with AsyncExitStack() as stack:

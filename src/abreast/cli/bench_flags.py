@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from abreast.cli.fleet_flags import FleetFlags
-from abreast.cli.groups import panel
-from abreast.cli.run_flags import RequestFlags
+from abreast.cli.groups import panel, refuse_unused
+from abreast.cli.run_flags import SourceFlags, json_object
 from abreast.data.task import make_sampling
 from abreast.errors import UsageError
 from abreast.fleet.settings import server_url
@@ -65,7 +65,7 @@ class WorkloadFlags:
         _work("Words that all random prompts share.", "--prefix-len", "--random-prefix-len", min=0),
     ] = 0
     random_range_ratio: Annotated[
-        float, _work("Vary both lengths by this share.", min=0, max=0.999)
+        float, _work("Vary both lengths by this share.", metavar="X", min=0, max=0.999)
     ] = 0.0
     images: Annotated[
         int | None,
@@ -76,7 +76,11 @@ class WorkloadFlags:
     image_size: Annotated[str, _work("The size of a random image.", metavar="WxH")] = "512x512"
     random_mm_bucket_config: Annotated[str | None, _vllm()] = None
     ignore_eos: Annotated[
-        bool | None, _work("Always generate the full length.", show_default="if a length is set")
+        bool | None,
+        _work(
+            "Always generate the full length; or --no-ignore-eos.",
+            show_default="if a length is set",
+        ),
     ] = None
     temperature: Annotated[float | None, _work("0 is greedy.", show_default="0")] = None
     top_p: Annotated[float | None, _vllm()] = None
@@ -87,7 +91,7 @@ class WorkloadFlags:
         int | None, _work("The seed of prompts and arrivals.", min=0, show_default="a new one")
     ] = None
 
-    def workload(self) -> "Workload":
+    def workload(self, source: SourceFlags) -> "Workload":
         from abreast.bench.benchmark import Workload
 
         name = self.dataset_name or ("custom" if self.dataset_path else "random")
@@ -99,17 +103,16 @@ class WorkloadFlags:
             raise UsageError(f"--dataset-name {name} {need} --dataset-path")
         if kind != "random" and (self.images or self.prefix_len or self.random_range_ratio):
             raise UsageError("--images, --prefix-len and --random-range-ratio shape random prompts")
+        if kind != "data":
+            refuse_unused(f"is for --data, and has no effect on {name} prompts", source)
         has_length = kind != "data" or self.output_len is not None
         given = {
-            "ignore_eos": has_length or None if self.ignore_eos is None else self.ignore_eos,
+            "ignore_eos": (has_length or None) if self.ignore_eos is None else self.ignore_eos,
             "max_tokens": self.output_len or (_OUTPUT_LEN if has_length else None),
             "top_k": self.top_k and max(0, self.top_k),
             **{name: getattr(self, name) for name in ("temperature", "top_p", "min_p")},
         }
         sampling = {name: value for name, value in given.items() if value is not None}
-        options = RequestFlags(processor_kwargs=self.processor_kwargs).settings()[
-            "processor_kwargs"
-        ]
         return Workload(
             kind=kind,
             path=self.dataset_path,
@@ -120,7 +123,7 @@ class WorkloadFlags:
             is_repeatable=self.seed is not None or kind != "random",
             sampling=make_sampling(sampling),
             output_len=self.output_len,
-            processor_kwargs=options or {},
+            processor_kwargs=json_object("processor_kwargs", self.processor_kwargs) or {},
             random={
                 "input_len": self.input_len,
                 "prefix_len": self.prefix_len,
@@ -128,7 +131,7 @@ class WorkloadFlags:
                 "images": int(name == "random-mm") if self.images is None else self.images,
                 "image_sizes": self._image_sizes(),
             },
-            data=sampling,
+            data=sampling | source.settings(),
         )
 
     def _image_sizes(self) -> dict[tuple[int, int], float]:

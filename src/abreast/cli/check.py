@@ -13,7 +13,7 @@ from abreast.runs.results.wording import printable
 
 
 def check(
-    url: Annotated[str, typer.Argument(help="The server's address.")],
+    url: Annotated[str, typer.Argument(metavar="URL", help="The server's address.")],
     model: Annotated[str | None, typer.Option(help="The model that it should serve.")] = None,
     url_key: Annotated[
         str | None,

@@ -1,4 +1,4 @@
-"""`abreast eval --checkpoints`: the same tasks for each of several checkpoints, on one fleet."""
+"""`--checkpoints`: the same tasks for each of several checkpoints, on one fleet."""
 
 import glob
 import os
@@ -19,16 +19,29 @@ from abreast.runs.resume import slug
 CheckpointsFlag = Annotated[
     list[str] | None,
     panel("Fleet")(
-        "Evaluate these folders too, after MODEL and on its fleet. Repeatable.", metavar="GLOB"
+        "Run these folders too, after MODEL and on its fleet. Repeatable.", metavar="GLOB"
     ),
 ]
 
 
-def is_checkpoint(name: str) -> bool:
+def split_checkpoints(data: list[str], patterns: list[str] | None) -> tuple[list[str], list[str]]:
+    """The DATA arguments, and the checkpoints' folders.
+
+    A shell expands a pattern without quotes, and all its matches but the first arrive as DATA.
+    """
+    if not patterns:
+        return data, []
+    folders = _find_checkpoints([*patterns, *filter(_is_checkpoint, data)])
+    if not (rest := [name for name in data if not _is_checkpoint(name)]):
+        raise UsageError("every DATA argument is a checkpoint: name a file or a task too")
+    return rest, folders
+
+
+def _is_checkpoint(name: str) -> bool:
     return os.path.isdir(name) and any(Path(name).glob("*.safetensors"))
 
 
-def find_checkpoints(patterns: list[str]) -> list[str]:
+def _find_checkpoints(patterns: list[str]) -> list[str]:
     """The folders that the patterns match, with checkpoint-20 before checkpoint-100."""
     folders = []
     for pattern in map(os.path.expanduser, patterns):
@@ -37,7 +50,7 @@ def find_checkpoints(patterns: list[str]) -> list[str]:
             raise UsageError(f"--checkpoints {pattern} matches no folder")
         folders += found
     for folder in folders:
-        if not is_checkpoint(folder):
+        if not _is_checkpoint(folder):
             raise UsageError(f"--checkpoints matches {folder}, which holds no safetensors files")
     return sorted(set(folders), key=_with_numbers)
 
@@ -50,6 +63,8 @@ def run_checkpoints(
     fleet: Fleet, folders: list[str], make_plans: Callable[[], list[Plan]], out: Path | None
 ) -> list[Run]:
     """The runs of the fleet's own model, and then those of each other checkpoint."""
+    if not folders:
+        return blocking.run(run_plans(fleet, make_plans(), out, show=True))
     model = str(fleet.settings.model)
     folders = [one for one in folders if Path(one).resolve() != Path(model).expanduser().resolve()]
     outs, finished = _out_folders([model, *folders], out), []

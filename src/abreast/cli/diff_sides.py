@@ -2,25 +2,24 @@
 
 import logging
 import re
-from dataclasses import fields, replace
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import Any, get_args, get_type_hints
-
-import msgspec
+from typing import Any
 
 from abreast import blocking
 from abreast.capabilities import capabilities
-from abreast.cli.fleet_flags import FleetFlags
+from abreast.cli.fleet_flags import ENGINES, FleetFlags
+from abreast.cli.groups import flag_name, given
 from abreast.data import resolve_task
 from abreast.errors import UsageError
 from abreast.fleet import Fleet
-from abreast.fleet.settings import EngineName, server_root
+from abreast.fleet.settings import server_root
+from abreast.graders.registry import WITH_MODEL
 from abreast.runs import Run
 from abreast.runs.folder.schema import RECORD
 from abreast.runs.plan import Plan
 
-_ENGINES = get_args(EngineName)
 _FOR_SERVERS = ("url_key", "concurrency", "start_timeout", "stall_timeout")
 
 _log = logging.getLogger(__name__)
@@ -28,24 +27,24 @@ _log = logging.getLogger(__name__)
 
 def finished_run(name: str) -> Run | None:
     """The run folder that a side names, or None if it names an engine or a URL."""
-    if name in _ENGINES:
+    if name in ENGINES:
         return None
     if (Path(name) / RECORD).exists():
         return Run(name)
     if "://" in name or re.fullmatch(r"[^/]+:\d+(/.*)?", name):
         return None
     problem = f"has no {RECORD}" if Path(name).is_dir() else "is no run folder"
-    raise UsageError(f"{name} {problem}, and is not a URL or one of {', '.join(_ENGINES)}")
+    raise UsageError(f"{name} {problem}, and is not a URL or one of {', '.join(ENGINES)}")
 
 
 def check_fleet_flags(flags: FleetFlags, a: str, b: str) -> None:
     """Refuse a fleet flag that applies to neither side, which would otherwise be ignored."""
-    given = [field.name for field in fields(flags) if getattr(flags, field.name) != field.default]
-    if {"engine", "url"} & {*given}:
+    names = given(flags)
+    if "engine" in names or "url" in names:
         raise UsageError("give an engine or a URL as A or B, and not with --engine or --url")
-    unusable = [name for name in given if name not in (*_FOR_SERVERS, "trust_remote_code")]
-    if unusable and a not in _ENGINES and b not in _ENGINES:
-        flag = "--" + unusable[0].replace("_", "-")
+    unusable = [name for name in names if name not in (*_FOR_SERVERS, "trust_remote_code")]
+    if unusable and a not in ENGINES and b not in ENGINES:
+        flag = flag_name(unusable[0])
         raise UsageError(f"{flag} has no effect, as neither side is an engine to launch")
 
 
@@ -55,23 +54,20 @@ def given_settings(settings: dict[str, Any]) -> dict[str, Any]:
 
 def fleet_for(name: str, other: str, model: str | None, flags: FleetFlags, own: list[str]) -> Fleet:
     """A live side's Fleet, not yet started. `own` holds the side's `--a` or `--b` settings."""
-    if name not in _ENGINES:
+    if name not in ENGINES:
         kept = {setting: getattr(flags, setting) for setting in _FOR_SERVERS}
         flags = FleetFlags(url=[name], **kept)
-    elif capabilities(name).native and other in _ENGINES and other != name:
+    elif capabilities(name).native and other in ENGINES and other != name:
         # These two flags are meant for the outside engine on the other side.
         flags = replace(flags, engine_command=None, engine_arg=None)
     else:
         flags = replace(flags, engine=name, dtype="auto" if name == "llamacpp" else flags.dtype)
     for text in own:
-        setting, equals, value = text.partition("=")
-        setting = setting.lstrip("-").replace("-", "_")
-        if setting == "model":
+        setting, _, value = text.partition("=")
+        if setting.lstrip("-") == "model":
             model = value
-        elif setting in {field.name for field in fields(flags)} - {"engine", "engine_arg", "url"}:
-            flags = replace(flags, **{setting: _typed(setting, value if equals else "true")})
         else:
-            flags = replace(flags, engine_arg=[*(flags.engine_arg or ()), text])
+            flags = flags.with_setting(text)
     if flags.url:
         from abreast.diff.live import served_name
 
@@ -79,13 +75,6 @@ def fleet_for(name: str, other: str, model: str | None, flags: FleetFlags, own: 
     elif not model:
         raise UsageError(f"name the model that {name} should load, with --model")
     return flags.fleet(model)
-
-
-def _typed(setting: str, value: str) -> Any:
-    try:
-        return msgspec.convert(value, get_type_hints(FleetFlags)[setting], strict=False)
-    except msgspec.ValidationError as error:
-        raise UsageError(f"{setting} cannot be {value!r}: {error}") from None
 
 
 def plan_for(
@@ -105,7 +94,14 @@ def plan_for(
         raise UsageError("a live side needs something to answer: give --data")
     if (task := resolve_task(data, flags)).tools or task.environment:
         raise UsageError("diff compares single replies, and so cannot run tools or an environment")
+    if (name := (grader or task.grader or "").lower()) in WITH_MODEL:
+        raise UsageError(
+            f"diff cannot run the {name} grader, which needs a model: give another --grader, or "
+            "run each side with `abreast eval` and give the two folders"
+        )
     plain = Plan(data, flags, grader=False, limit=limit)
+    if any(row.later_turns for row in plain.rows):
+        raise UsageError("diff compares single replies, and so cannot run rows with `turns`")
     if grader or plain.task.grader or any(row.labels for row in plain.rows):
         return Plan(data, flags, grader=grader, limit=limit)
     return plain

@@ -1,13 +1,17 @@
 """The fleet flags. A command takes them all with one parameter, `fleet_flags: FleetFlags`."""
 
 import json
-from dataclasses import asdict, dataclass
-from typing import Annotated, Any
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Annotated, Any, Self, get_args, get_type_hints
+
+import msgspec
 
 from abreast.cli.groups import panel
 from abreast.errors import UsageError
 from abreast.fleet import Fleet
-from abreast.fleet.settings import ray_address
+from abreast.fleet.settings import EngineName, ray_address
+
+ENGINES = get_args(EngineName)
 
 _flag = panel("Fleet")
 
@@ -42,7 +46,12 @@ class FleetFlags:
     ] = None
     url: Annotated[
         list[str] | None,
-        _flag("Use a running server and launch nothing. Repeatable.", "--url", "--worker-urls"),
+        _flag(
+            "Use a running server and launch nothing. Repeatable.",
+            "--url",
+            "--worker-urls",
+            metavar="URL",
+        ),
     ] = None
     url_key: Annotated[
         str | None, _flag("The API key of those servers.", envvar="ABREAST_URL_KEY")
@@ -72,6 +81,19 @@ class FleetFlags:
         flags = asdict(self)
         engine_args = dict(map(_engine_arg, flags.pop("engine_arg") or ()))
         return Fleet(model, engine_args=engine_args, ray_nodes=flags.pop("ray_node"), **flags)
+
+    def with_setting(self, text: str) -> Self:
+        """These flags with `NAME=VALUE`, which is one of them or else the engine's own option."""
+        name, equals, value = text.partition("=")
+        name = name.lstrip("-").replace("-", "_")
+        if name not in {field.name for field in fields(self)} - {"engine", "engine_arg", "url"}:
+            return replace(self, engine_arg=[*(self.engine_arg or ()), text])
+        given = [value] if name == "ray_node" else value if equals else "true"
+        try:
+            typed = msgspec.convert(given, get_type_hints(FleetFlags)[name], strict=False)
+        except msgspec.ValidationError as error:
+            raise UsageError(f"{name} cannot be {value!r}: {error}") from None
+        return replace(self, **{name: typed})
 
 
 def _engine_arg(text: str) -> tuple[str, Any]:

@@ -8,6 +8,8 @@ from typing import Any
 
 import typer
 
+from abreast.errors import UsageError
+
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 
 
@@ -18,6 +20,24 @@ def panel(title: str) -> Callable[..., Any]:
         return typer.Option(*names, help=text, rich_help_panel=title, **options)
 
     return flag
+
+
+def flag_name(field: str) -> str:
+    return "--" + field.replace("_", "-")
+
+
+def given(group: Any) -> dict[str, Any]:
+    """A group's flags that differ from their defaults, by field name."""
+    values = ((field, getattr(group, field.name)) for field in fields(group))
+    return {field.name: value for field, value in values if value not in (field.default, [])}
+
+
+def refuse_unused(reason: str, *groups: Any) -> None:
+    """Raise if any flag of these groups was given, because it would have no effect."""
+    for group in groups:
+        for name in given(group):
+            if not name.endswith("_key"):  # the environment may set a key
+                raise UsageError(f"{flag_name(name)} {reason}")
 
 
 def expand_groups(

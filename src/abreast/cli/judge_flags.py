@@ -1,13 +1,14 @@
 """The flags of the `judge` and `edit` graders."""
 
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any
 
 from abreast.capabilities import capabilities
 from abreast.cli.fleet_flags import FleetFlags
-from abreast.cli.groups import panel
+from abreast.cli.groups import flag_name, given, panel
 from abreast.data.formats.text import TextFile
 from abreast.errors import UsageError
 from abreast.graders.judges.base import BaseJudge
@@ -53,18 +54,18 @@ class JudgeFlags:
     ] = None
 
     def judge(self, name: str, model: Model, **defaults: Any) -> BaseJudge:
-        given = _given(self)
-        for flag in given:
+        flags = given(self)
+        for flag in flags:
             if _ONLY_FOR.get(flag, name) != name:
-                raise UsageError(f"{_flag_name(flag)} is for the {_ONLY_FOR[flag]} grader")
-        if given.pop("free_decoding", False):
-            given["constrain"] = False
+                raise UsageError(f"{flag_name(flag)} is for the {_ONLY_FOR[flag]} grader")
+        if flags.pop("free_decoding", False):
+            flags["constrain"] = False
         warnings: list[str] = []
         if self.rubric is not None:
-            given["rubric"], warnings = _text_or_file(self.rubric)
+            flags["rubric"], warnings = _text_or_file(self.rubric)
         if self.score_range is not None:
-            given["score_range"] = _score_range(self.score_range)
-        settings = {re.sub("^(judge|edit)_", "", flag): value for flag, value in given.items()}
+            flags["score_range"] = _score_range(self.score_range)
+        settings = {re.sub("^(judge|edit)_", "", flag): value for flag, value in flags.items()}
         judge = JUDGES[name](model, **defaults | settings)
         judge.notes = tuple(warnings)
         return judge
@@ -78,7 +79,7 @@ class JudgeModelFlags:
         str | None, _flag("The judge: a hub name or a folder; with --judge-url, the served name.")
     ] = None
     judge_url: Annotated[
-        list[str] | None, _flag("A running server to use as the judge. Repeatable.")
+        list[str] | None, _flag("A running server to use as the judge. Repeatable.", metavar="URL")
     ] = None
     judge_key: Annotated[
         str | None, _flag("The API key of that server.", envvar="ABREAST_JUDGE_KEY")
@@ -91,14 +92,18 @@ class JudgeModelFlags:
     judge_engine_arg: Annotated[
         list[str] | None, _flag("As --engine-arg.", metavar="NAME=VALUE")
     ] = None
+    judge_fleet: Annotated[
+        list[str] | None,
+        _flag("Any other fleet flag, such as tensor-parallel=2. Repeatable.", metavar="NAME=VALUE"),
+    ] = None
 
     @property
     def names_a_judge(self) -> bool:
         return bool(self.judge_model or self.judge_url)
 
-    def fleet_flags(self, ray: str | None) -> FleetFlags:
-        return FleetFlags(
-            ray=None if self.judge_url else ray,
+    def fleet_flags(self, beside: FleetFlags) -> FleetFlags:
+        """The judge's fleet. A launched one shares the cluster and log folder of `beside`."""
+        flags = FleetFlags(
             replicas=self.judge_replicas,
             engine=self.judge_engine or "builtin",
             lora=self.judge_lora,
@@ -106,13 +111,11 @@ class JudgeModelFlags:
             url=self.judge_url,
             url_key=self.judge_key,
         )
-
-
-def refuse_unused(reason: str, *groups: Any) -> None:
-    """Raise if any flag of these groups was given, because it would have no effect."""
-    for group in groups:
-        for flag in _given(group).keys() - {"judge_key"}:  # the environment may set the key
-            raise UsageError(f"{_flag_name(flag)} {reason}")
+        if not self.judge_url:
+            flags.ray, flags.ray_node = beside.ray, beside.ray_node
+            flags.start_timeout = beside.start_timeout
+            flags.log_dir = beside.log_dir and str(Path(beside.log_dir, "judge"))
+        return reduce(FleetFlags.with_setting, self.judge_fleet or (), flags)
 
 
 def share_devices(model: FleetFlags, judge: FleetFlags) -> None:
@@ -124,21 +127,12 @@ def share_devices(model: FleetFlags, judge: FleetFlags) -> None:
             raise UsageError(
                 "on Ray the judge needs GPUs of its own: give --replicas to leave some"
             )
-        judge.replicas, judge.ray_node = judge.replicas or 1, model.ray_node
+        judge.replicas = judge.replicas or 1
         return
     for flags in (model, judge):
-        option, given = capabilities(flags.engine).memory_option, flags.engine_arg or []
-        if option and not any(option in argument.replace("_", "-") for argument in given):
-            flags.engine_arg = [*given, f"{option}=0.45"]
-
-
-def _given(group: Any) -> dict[str, Any]:
-    flags = asdict(group).items()
-    return {name: v for name, v in flags if v is not None and v is not False and v not in ([], {})}
-
-
-def _flag_name(name: str) -> str:
-    return "--" + name.replace("_", "-")
+        option, own = capabilities(flags.engine).memory_option, flags.engine_arg or []
+        if option and not any(option in argument.replace("_", "-") for argument in own):
+            flags.engine_arg = [*own, f"{option}=0.45"]
 
 
 def _score_range(text: str) -> tuple[int, int]:

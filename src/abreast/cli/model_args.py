@@ -3,17 +3,17 @@
 import json
 import logging
 import os
-from typing import Any, get_args
+from typing import Any
 
 import typer
 
+from abreast.cli.fleet_flags import ENGINES
 from abreast.errors import UsageError
-from abreast.fleet.settings import EngineName, FleetSettings
+from abreast.fleet.settings import FleetSettings
 from abreast.integrations.model_args import ModelArgs, is_model_args
 
 MODEL_HELP = "A hub name, a folder or lighteval's model arguments; with --url, the served name."
 
-_ENGINES = get_args(EngineName)
 _TOKENIZING = ("add_special_tokens", "pairwise_tokenization")  # keys that have no flag
 
 _log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ def _apply(command: str, text: str, values: dict[str, Any], given: set[str]) -> 
     chosen = {name: values[name] for name in given.intersection(FleetSettings.__struct_fields__)}
     if command != "diff":
         _fill_fleet(arguments, values, chosen)
-    elif not all(os.path.isdir(values[side]) and values[side] not in _ENGINES for side in "ab"):
+    elif not all(os.path.isdir(values[side]) and values[side] not in ENGINES for side in "ab"):
         _fill_sides(arguments, values, chosen)
     else:
         return arguments.model  # diff runs neither side, and only its referee needs the model
@@ -70,7 +70,7 @@ def _fill_sides(arguments: ModelArgs, values: dict[str, Any], chosen: dict[str, 
     for name in arguments.keys.keys() & {"engine", "url"}:
         raise UsageError(f"give the {name} as A or B, and not in the model's arguments")
     for side in "ab":
-        if (engine := values[side]) in _ENGINES:
+        if (engine := values[side]) in ENGINES:
             settings = arguments.fleet_settings(**chosen | {"engine": engine})
             options = settings.pop("engine_args")
             skipped = {"engine", *chosen, *["dtype"] * (engine == "llamacpp")}

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 from abreast.cli.config import read_config, use_config
 from abreast.cli.editscore_config import EditScoreConfig
 from abreast.cli.fleet_flags import FleetFlags
-from abreast.cli.groups import panel
-from abreast.cli.judge_flags import JudgeFlags, refuse_unused
+from abreast.cli.groups import flag_name, given, panel, refuse_unused
+from abreast.cli.judge_flags import JudgeFlags
 from abreast.errors import UsageError
 from abreast.fleet import Fleet
 from abreast.graders import CodeGrader, Grader, RewardModel, load_grader
-from abreast.graders.registry import JUDGES
+from abreast.graders.registry import JUDGES, WITH_MODEL
 from abreast.server.settings import ServerSettings, is_loopback
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class RewardFlags:
         return (self.reward or "").lower() == "edit"
 
     def check_access(self, host: str, api_key: str | None, no_auth: bool) -> None:
-        """Say judging to let EditScore's client in, since it cannot send a key."""
+        """Say which flags let EditScore's client in, since it cannot send a key."""
         if not self.serves_edits:
             return
         if api_key:
@@ -92,14 +92,18 @@ class RewardFlags:
             configured = None if flags.url else config.fill_fleet_flags(flags)
             model = model or configured
         fleet = flags.fleet(model) if model or flags.url else None
-        if name.lower() == "code":
-            return fleet, CodeGrader(unsafe=self.unsafe_code)
-        if name.lower() == RewardModel.name:
+        kind = name.lower()
+        if kind in WITH_MODEL:
             if fleet is None:
-                raise UsageError(f"--reward {name} needs a MODEL, or a server with --url")
-            return fleet, RewardModel(fleet)
-        if name.lower() not in JUDGES:
-            return fleet, load_grader(name)
-        if fleet is None:
-            raise UsageError(f"--reward {name} needs a judge: name a MODEL, or a server with --url")
-        return fleet, judging.judge(name.lower(), fleet, **defaults)
+                raise UsageError(
+                    f"--reward {name} needs a model: name a MODEL, or a server with --url"
+                )
+            is_judge = kind in JUDGES
+            return fleet, judging.judge(kind, fleet, **defaults) if is_judge else RewardModel(fleet)
+        if kind == "environment":
+            raise UsageError(
+                "--reward environment cannot be served: only an episode has that score"
+            )
+        if fleet is None and (unused := given(flags).keys() - {"url_key"}):
+            log.warning("%s: no effect without a MODEL", ", ".join(map(flag_name, sorted(unused))))
+        return fleet, CodeGrader(unsafe=self.unsafe_code) if kind == "code" else load_grader(name)

@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
 
-from abreast.cli.groups import panel
+from abreast.cli.groups import flag_name, panel
 from abreast.dates import TODAY
 from abreast.errors import UsageError
 
@@ -15,11 +15,9 @@ _episodes = panel("Episodes")
 
 
 @dataclass
-class DataFlags:
-    out: Annotated[
-        Path | None, _data("The run's folder.", show_default="under runs/", metavar="DIR")
-    ] = None
-    limit: Annotated[int | None, _data("Use only the first N rows.", metavar="N")] = None
+class SourceFlags:
+    """How the data is read."""
+
     column: Annotated[
         list[str] | None,
         _data(
@@ -46,13 +44,21 @@ class DataFlags:
 
 
 @dataclass
+class DataFlags(SourceFlags):
+    out: Annotated[
+        Path | None, _data("The run's folder.", show_default="under runs/", metavar="DIR")
+    ] = None
+    limit: Annotated[int | None, _data("Use only the first N rows.", metavar="N")] = None
+
+
+@dataclass
 class GradingFlags:
     grader: Annotated[
         str | None,
         _grading(
             "math, math-strict, choice, exact, auto, code, ifeval, tool-calls, environment, judge, "
             "edit, reward-model, package.module:function or file.py:function.",
-            show_default="inferred from the labels",
+            show_default="the task's, or inferred from the labels",
         ),
     ] = None
     by: Annotated[
@@ -75,8 +81,9 @@ class EpisodeFlags:
     tools: Annotated[
         list[str] | None,
         _episodes(
-            "file.py for its public functions, or python for a sandboxed interpreter. Repeatable.",
-            metavar="FILE",
+            "file.py or a module, for its public functions; or python, for a sandboxed "
+            "interpreter. Repeatable.",
+            metavar="FILE|python",
         ),
     ] = None
     environment: Annotated[
@@ -108,10 +115,10 @@ class EpisodeFlags:
 class RequestFlags:
     scoring: Annotated[
         str | None,
-        _prompt("generate, or likelihood: pick the likeliest choice.", show_default="generate"),
+        _prompt("`generate` a reply, or pick a choice by `likelihood`.", show_default="generate"),
     ] = None
     likelihood_of: Annotated[
-        str | None, _prompt("The choices' text, or their letters.", show_default="text")
+        str | None, _prompt("Score the choices' `text`, or their `letters`.", show_default="text")
     ] = None
     system: Annotated[str | None, _prompt("A system prompt.")] = None
     prompt_template: Annotated[
@@ -127,7 +134,10 @@ class RequestFlags:
     date: Annotated[
         datetime | None,
         _prompt(
-            "For a chat template that prints the date.", formats=["%Y-%m-%d"], show_default="today"
+            "For a chat template that prints the date.",
+            formats=["%Y-%m-%d"],
+            show_default="today",
+            metavar="YYYY-MM-DD",
         ),
     ] = None
     no_chat_template: Annotated[
@@ -181,7 +191,7 @@ class RequestFlags:
         """The flags as task keys and Sampling fields. None means that a flag was not given."""
         given = asdict(self)
         for name in ("chat_template_kwargs", "processor_kwargs", "json_schema"):
-            given[name] = given[name] and _json_object(name, given[name])
+            given[name] = json_object(name, given[name])
         if date := given.pop("date"):
             today = {TODAY: date.date().isoformat()}
             given["chat_template_kwargs"] = (given["chat_template_kwargs"] or {}) | today
@@ -196,14 +206,16 @@ class RequestFlags:
         return given
 
 
-def _json_object(name: str, text: str) -> dict[str, Any]:
+def json_object(field: str, text: str | None) -> dict[str, Any] | None:
+    """The value of a flag that takes a JSON object, or None if it was not given."""
+    if not text:
+        return None
     try:
         value = json.loads(text)
     except ValueError:
         value = None
     if not isinstance(value, dict):
-        flag = "--" + name.replace("_", "-")
         raise UsageError(
-            f"""{flag} takes a JSON object such as '{{"name": false}}', not {text!r}"""
+            f"""{flag_name(field)} takes a JSON object such as '{{"name": false}}', not {text!r}"""
         )
     return value

@@ -27,7 +27,7 @@ _flag = panel("Server")
 
 
 def serve(
-    model: Annotated[str | None, typer.Argument(help=MODEL_HELP)] = None,
+    model: Annotated[str | None, typer.Argument(metavar="[MODEL]", help=MODEL_HELP)] = None,
     *,
     host: Annotated[str, _flag("The address to listen on.")] = _DEFAULT.host,
     port: Annotated[int, _flag("0 takes a free port.", min=0, max=65535)] = _DEFAULT.port,

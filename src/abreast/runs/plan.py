@@ -181,6 +181,8 @@ def _task_and_toolkit(
         return task, Toolkit([], None, task.tool_timeout)
     if task.scoring == "likelihood" and (task.tools or task.environment):
         raise UsageError("scoring by likelihood generates nothing, so it can use no tools")
+    if settings.get("likelihood_of") == "letters" and task.scoring != "likelihood":
+        raise UsageError("--likelihood-of has no effect without --scoring likelihood")
     return task, Toolkit(tools or task.tools, environment or task.environment, task.tool_timeout)
 
 

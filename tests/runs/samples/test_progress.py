@@ -1,9 +1,10 @@
+import asyncio
 from types import SimpleNamespace
 
 import pytest
 
 from abreast import Chunk
-from abreast.runs.samples.progress import Progress
+from abreast.runs.samples.progress import Progress, show_progress
 
 
 @pytest.fixture
@@ -59,3 +60,12 @@ def test_a_grader_that_lags_is_shown(clock):
     progress = Progress("t", total=3, reused=3, grades=True, started=0)
     progress.add_score(1)
     assert progress.describe() == "3/3 done, 2 to grade, score 1.000"
+
+
+async def test_plain_lines_name_a_finished_run_once(monkeypatch, capsys):
+    monkeypatch.setattr("abreast.runs.samples.progress._LINE_SECONDS", (0,))
+    async with show_progress([Progress("a", total=1, reused=1), Progress("b", total=1, reused=0)]):
+        for _ in range(5):
+            await asyncio.sleep(0)
+    lines = capsys.readouterr().err.splitlines()
+    assert lines.count("a: 1/1 done") == 1 < lines.count("b: 0/1 done")

@@ -96,8 +96,8 @@ class Progress:
 
     def describe(self) -> str:
         parts = [f"{self.done:,}/{self.total:,} done"]
-        if rate := self.tokens_per_second():
-            parts.append(f"{rate:,.0f} tokens/s")
+        if rate := round(self.tokens_per_second() or 0):
+            parts.append(f"{rate:,} tokens/s")
         if self.done < self.total and (left := self._time_left()):
             parts.append(f"{left} left")
         ungraded = self.total - self.failed - self.graded
@@ -167,9 +167,15 @@ async def show_progress(runs: Sequence[Progress]) -> AsyncIterator[None]:
 
 
 async def _lines(runs: Sequence[Progress]) -> None:
+    shown = [""] * len(runs)
+
     def show() -> None:
-        for run in runs:
-            print(f"{printable(run.name)}: {run.describe()}", file=sys.stderr, flush=True)
+        """Print each run's line, unless the run has finished and said so already."""
+        for index, run in enumerate(runs):
+            line = f"{printable(run.name)}: {run.describe()}"
+            if line != shown[index] or run.done < run.total:
+                print(line, file=sys.stderr, flush=True)
+            shown[index] = line
 
     waits = iter(_LINE_SECONDS)
     try:
