@@ -3,6 +3,7 @@ import pytest
 import abreast
 from abreast import UsageError, evaluate
 from tests.data.reading import png
+from tests.fakes.agent import agent, call
 from tests.fakes.model import FakeModel
 from tests.runs.helpers import questions, solver
 from tests.runs.results.test_report import MARKUP, browser, pytestmark, visit  # noqa: F401
@@ -27,6 +28,20 @@ def test_the_page_has_a_plot_links_and_the_rows_that_flipped(visit):  # noqa: F8
     assert worse.locator("img").evaluate("async i => (await i.decode(), i.naturalWidth)") == 30
     page.click("#scores a >> nth=0")
     assert page.inner_text("h1") == "base on rows"
+
+
+def test_a_flipped_row_shows_its_calls_and_the_graders_reason(visit):  # noqa: F811
+    code = 'print("a\\n")\nprint(2)'
+    rows = [{"prompt": "Go.", "tools": [{"name": "run"}]}]
+
+    def grader(tool_calls):
+        return {"score": len(tool_calls), "reason": f"{len(tool_calls)} calls"}
+
+    models = agent("No.", name="base"), agent(call("run", code=code), name="tuned")
+    abreast.compare([evaluate(model, rows, grader=grader) for model in models], html="page.html")
+    page = visit("page.html")
+    assert page.text_content(".call") == 'run({"code": "print(\\"a\\\\n\\")\nprint(2)"})'
+    assert page.locator(".why").all_text_contents() == ["0 calls", "1 calls"]
 
 
 def test_text_stays_text(visit):  # noqa: F811

@@ -70,6 +70,13 @@ def test_an_episode_shows_every_message_as_text(visit):
     assert page.inner_text("button.out-of-turns") == "out-of-turns 1"
 
 
+@pytest.mark.parametrize("scored", ["text", "letters"])
+def test_options_that_are_scored_by_likelihood_are_listed_once(visit, scored):
+    rows = [{"prompt": "A fruit:", "choices": ["plum", "oak"], "answer": "A"}]
+    run = abreast.evaluate(FakeModel(), rows, scoring="likelihood", likelihood_of=scored)
+    assert visit(run).text_content(".prompt").count("\nA. plum\nB. oak") == 1
+
+
 def test_summary_plots_filters_search_and_images(visit):
     prompts = ["yes", "no", "far too long a reply", "broken"]
     rows = [{"id": prompt[:3], "prompt": prompt, "answer": "yes"} for prompt in prompts]

@@ -6,13 +6,21 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from abreast.model import Chunk
 from abreast.runs.comparison import formats
 from abreast.runs.comparison.scores import RowScore, ScoredRun, same_rows, score_range
 from abreast.runs.comparison.table import Cell, Table
 from abreast.runs.folder.files import output_file
 from abreast.runs.folder.run import results_by_row
 from abreast.runs.folder.schema import REPORT, Result, StoredRow
-from abreast.runs.results.report import PAGES, clipped, split_reasoning, thumbnails
+from abreast.runs.results.report import (
+    PAGES,
+    clipped,
+    shown_calls,
+    shown_prompt,
+    split_reasoning,
+    thumbnails,
+)
 from abreast.runs.results.wording import number
 
 _FLIPS_SHOWN = 100  # in each direction, for each run
@@ -85,7 +93,7 @@ def _flips(cell: Cell, base: ScoredRun, run: ScoredRun) -> list[_Flips]:
             flips.shown.append(
                 {
                     "id": row.id,
-                    "prompt": clipped(row.prompt, _MAX_CHARS),
+                    "prompt": clipped(shown_prompt(row, base.run.record.task), _MAX_CHARS),
                     "label": clipped(" or ".join(row.labels), 200),
                     "images": dict(
                         thumbnails(base.run, dict.fromkeys(row.image_files), 320)
@@ -116,5 +124,9 @@ def _side(run: ScoredRun, row: RowScore, results: list[Result], best: bool) -> d
         "cut": result.finish_reason == "length",
         "answer": clipped(result.answer or "", 200),
         "reasoning": clipped(reasoning, _MAX_CHARS),
+        "calls": clipped(
+            "\n".join(shown_calls(Chunk(tool_calls=result.tool_calls).message())), _MAX_CHARS
+        ),
         "text": clipped(text, _MAX_CHARS),
+        "why": clipped(result.reason, _MAX_CHARS),
     }

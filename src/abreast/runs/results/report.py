@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -17,7 +18,7 @@ from abreast.data.messages import MARKER
 from abreast.errors import AbreastError
 from abreast.model import Chunk, Message
 from abreast.reasoning import has_markers, strip_reasoning
-from abreast.row import calls_as_text, conversation_text, turn_text
+from abreast.row import LETTERS, calls_as_text, conversation_text, turn_text
 from abreast.runs.folder.files import atomic_write
 from abreast.runs.folder.run import Run
 from abreast.runs.folder.schema import REPORT, ReplyEntry, StoredRow, Summary
@@ -28,6 +29,7 @@ _TEXT_BUDGET = 40_000_000  # characters in the page, beyond which long texts los
 _MAX_SAMPLES = 200_000  # in the page; a browser cannot hold many more
 _MAX_CELL_CHARS = 80  # a longer cell is not offered as a filter
 _BLOCK_BYTES = 1 << 16
+_JSON_ESCAPE = re.compile(r"\\.")
 PAGES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("page")), autoescape=True
 )
@@ -48,7 +50,7 @@ class ReportWriter:
             return
         if row.image_files or row.edited_files:
             self._images |= dict.fromkeys([*row.image_files, *filter(None, row.edited_files)])
-        block = _row(row, self._run.record.task["by"], self._max_chars)
+        block = _row(row, self._run.record.task, self._max_chars)
         block["samples"] = [_sample(outcome, self._max_chars) for outcome in outcomes]
         for sample, outcome in zip(block["samples"], outcomes, strict=True):
             if steps := _steps(row, outcome.reply, self._max_chars):
@@ -78,16 +80,16 @@ def _as_script(value: Any) -> bytes:
     return msgspec.json.encode(value).replace(b"<", b"\\u003c")
 
 
-def _row(row: StoredRow, by: list[str], max_chars: int) -> dict[str, Any]:
+def _row(row: StoredRow, task: dict[str, Any], max_chars: int) -> dict[str, Any]:
     turns = row.request.messages or []
     return {
         "id": str(row.id),
-        "prompt": clipped(row.prompt, max_chars),
+        "prompt": clipped(shown_prompt(row, task), max_chars),
         "conversation": clipped(conversation_text(turns, MARKER), max_chars) if turns[1:] else None,
         "label": " or ".join(row.labels),
         "images": row.image_files,
         "edits": row.edited_files,
-        "columns": _short_cells(row, by),
+        "columns": _short_cells(row, task["by"]),
     }
 
 
@@ -111,7 +113,7 @@ def _step(message: Message, max_chars: int) -> dict[str, Any]:
         "name": clipped(str(message.get("name", "")), 200),
         "reasoning": clipped(str(message.get("reasoning_content", reasoning)), max_chars),
         "text": clipped(text, max_chars),
-        "calls": [clipped(call, max_chars) for call in calls_as_text(message)],
+        "calls": [clipped(call, max_chars) for call in shown_calls(message)],
     }
 
 
@@ -154,6 +156,21 @@ def _sample(outcome: Outcome, max_chars: int) -> dict[str, Any]:
         "replica": reply.replica or 0,
         "span": (reply.started, reply.ended) if reply.ended else None,
     }
+
+
+def shown_prompt(row: StoredRow, task: dict[str, Any]) -> str:
+    """A row's prompt, followed by the options if they were scored without being listed in it."""
+    if task.get("scoring") != "likelihood" or task.get("likelihood_of") == "letters":
+        return row.prompt
+    return "\n".join([row.prompt, "", *map("{}. {}".format, LETTERS, row.choices)])
+
+
+def shown_calls(message: Message) -> list[str]:
+    """A message's tool calls. Line breaks in arguments, such as code, are shown as line breaks."""
+    return [
+        _JSON_ESCAPE.sub(lambda found: "\n" if found[0] == r"\n" else found[0], call)
+        for call in calls_as_text(message)
+    ]
 
 
 def split_reasoning(text: str, began_in_reasoning: bool = False) -> tuple[str, str]:
