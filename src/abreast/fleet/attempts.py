@@ -10,7 +10,7 @@ from abreast.errors import ReplicaError
 from abreast.fleet.state.request import RequestState
 from abreast.fleet.supervision.admission import Admission
 from abreast.fleet.supervision.replica import Replica
-from abreast.model import Chunk, Request
+from abreast.model import Chunk, Request, TokenIds
 
 _HEARTBEAT = Chunk()  # says only that a reply is advancing
 
@@ -32,7 +32,7 @@ class Attempts:
     ) -> None:
         self._request, self._state, self._admission, self._emit = request, state, admission, emit
         self._continues = capabilities(admission.info.engine).continues_replies
-        self._generated = list(request.generated)
+        self._generated = TokenIds()  # by these attempts
         self._finished = False
 
     async def run_on(self, replica: Replica) -> None:
@@ -40,7 +40,7 @@ class Attempts:
             return
         request = self._request
         if self._generated:
-            request = replace(request, generated=tuple(self._generated))
+            request = replace(request, generated=(*request.generated, *self._generated.tolist()))
         if self._admission.needs_fitting(replica.info):
             request = await self._admission.fit(request, replica.remote, replica.info)
         self._replica, self._sent, self._last_tokens = replica, request, None
@@ -65,8 +65,10 @@ class Attempts:
         self._emit(chunk)
 
     def _note_tokens(self, tokens: list[int]) -> None:
-        self._generated += tokens
-        left = self._request.sampling.max_tokens - len(self._generated)
+        request, left = self._request, 0
+        if not self._finished:
+            self._generated.extend(tokens)
+            left = request.sampling.max_tokens - len(request.generated) - len(self._generated)
         self._state.note_progress(tokens_left=left)
         before, self._last_tokens = self._last_tokens, time.monotonic()
         if before is not None:

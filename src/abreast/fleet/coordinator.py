@@ -6,7 +6,7 @@ Everything here runs on the background loop.
 import asyncio
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -92,13 +92,13 @@ class Coordinator:
         async with self._gate:
             return await answer_all(self._answer, requests, n, self._admission.info.slots)
 
-    async def _answer(self, request: Request, emit: Callable[[Chunk], object]) -> None:
+    def _answer(self, request: Request, emit: Callable[[Chunk], object]) -> Awaitable[None]:
         check_limits(request)
         budget = self._budget(request.sampling.max_tokens)
         prompt = request.messages or request.prompt
         state = RequestState(*hash_prompt(prompt, request.images), budget=budget)
         request = _with_longer_chunks(request, len(self.replicas))
-        await self._dispatcher.run(state, Attempts(request, state, self._admission, emit).run_on)
+        return self._dispatcher.run(state, Attempts(request, state, self._admission, emit).run_on)
 
     async def relay(
         self, request: "RelayRequest", emit: Callable[[bytes], object]

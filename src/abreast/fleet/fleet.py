@@ -308,18 +308,21 @@ class Fleet:
         return await (await self._started()).answer_all(requests, n)
 
 
-async def answer(model: Model, request: Request, emit: Callable[[Chunk], object]) -> None:
+def answer(model: Model, request: Request, emit: Callable[[Chunk], object]) -> Awaitable[None]:
     """Call `emit` with each chunk of any Model's reply.
 
     A Fleet does this without a stream, which would take a task and a queue for each request.
     """
     # Not `isinstance`, because a subclass may have its own `stream`.
     if type(model) is Fleet and blocking.is_current():
-        await model._answer(request, emit)
-    else:
-        async with aclosing(model.stream(request)) as stream:
-            async for chunk in stream:
-                emit(chunk)
+        return model._answer(request, emit)
+    return _emit_stream(model, request, emit)
+
+
+async def _emit_stream(model: Model, request: Request, emit: Callable[[Chunk], object]) -> None:
+    async with aclosing(model.stream(request)) as stream:
+        async for chunk in stream:
+            emit(chunk)
 
 
 def _as_tuple(given: str | Sequence[str] | None) -> tuple[str, ...]:

@@ -1,11 +1,13 @@
 """What a Model answers: a stream of chunks, which fold into the whole reply."""
 
+from array import array
 from collections.abc import Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from abreast.errors import ReplicaError
 from abreast.model.request import Message
 
 FinishReason = Literal["stop", "length"]
@@ -130,3 +132,24 @@ def fold(chunks: Sequence[Chunk]) -> Chunk:
 
 _JOINED = {"text", "token_ids", "logprobs", "reasoning", "parsed_content", "tool_calls"}
 _LAST_VALUE_WINS = set(Chunk.__struct_fields__) - _JOINED
+
+
+class TokenIds:
+    """The tokens of a reply under way, in 4 bytes each. In a list, each would take 40."""
+
+    __slots__ = ("_ids",)
+
+    def __init__(self) -> None:
+        self._ids = array("I")
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def extend(self, ids: Sequence[int]) -> None:
+        try:
+            self._ids.fromlist(list(ids))
+        except OverflowError:
+            raise ReplicaError("the reply has a token id below 0 or above 2**32") from None
+
+    def tolist(self) -> list[int]:
+        return self._ids.tolist()

@@ -86,6 +86,7 @@ def check_limits(request: Request) -> None:
     limits.check_prompt(request.prompt if request.messages is None else request.messages)
     if request.chat_template_kwargs or request.processor_kwargs or request.tools:
         limits.check_prompt([request.chat_template_kwargs, request.processor_kwargs, request.tools])
-    limits.check_limit("the request", len(request.images), "images", limits.MAX_IMAGES)
-    sampling = request.sampling
-    limits.check_constraint(sampling.json_schema or sampling.regex or sampling.choice)
+    if request.images:
+        limits.check_limit("the request", len(request.images), "images", limits.MAX_IMAGES)
+    if (sampling := request.sampling).is_constrained:
+        limits.check_constraint(sampling.json_schema or sampling.regex or sampling.choice)

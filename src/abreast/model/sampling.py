@@ -79,6 +79,11 @@ class Sampling(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             _check_bias(self.logit_bias)
             force_setattr(self, "logit_bias", self.logit_bias or None)
 
+    @property
+    def is_constrained(self) -> bool:
+        """Whether it has a `json_schema`, a `regex` or a `choice`."""
+        return not (self.json_schema is None and self.regex is None and self.choice is None)
+
 
 _RANGES: dict[str, tuple[float, float]] = {
     "temperature": (0, 1000),

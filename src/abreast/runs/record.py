@@ -3,6 +3,7 @@
 import platform
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -16,6 +17,7 @@ from abreast.runs.plan import Plan
 _LIBRARIES = ("abreast", "math-verify", "sympy", "pillow", "pyarrow", "datasets")
 
 
+@cache  # reading them takes several milliseconds
 def library_versions() -> dict[str, str]:
     from importlib.metadata import PackageNotFoundError, version
 

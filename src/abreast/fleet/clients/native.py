@@ -2,7 +2,7 @@
 
 import base64
 import copy
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from functools import partial
 from typing import Any
 
@@ -40,7 +40,9 @@ class NativeClient:
     def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
         return blocking.emitted(partial(self.answer, request))
 
-    async def answer(self, request: Request, emit: Callable[[Chunk], object]) -> None:
+    def answer(
+        self, request: Request, emit: Callable[[Chunk], object]
+    ) -> Coroutine[Any, Any, None]:
         """Call `emit` with each chunk of the reply. This costs less than a stream."""
         packed = native.pack_request(request)
         limit = ReplyLimit.for_request(request.sampling, len(packed), self._info.context)
@@ -56,11 +58,10 @@ class NativeClient:
             emit(chunk)
 
         if not self._websocket:
-            await self._post(packed, copy.copy(limit), emit_within_limits)
-            return
+            return self._post(packed, copy.copy(limit), emit_within_limits)
         if self._socket is None or self._socket.ended:
             self._socket = StreamSocket(self.http, self._identity)
-        await self._socket.answer(packed, emit_within_limits)
+        return self._socket.answer(packed, emit_within_limits)
 
     async def tokenize(self, request: Request) -> list[int]:
         reply = await self.http.read(native.TOKENIZE_PATH, native.pack_request(request))

@@ -123,16 +123,20 @@ class OpenAIClient:
 
     async def _check_tools(self, request: Request) -> None:
         """Raise RequestError if a prompt has the same tokens with a tool as without one."""
-        async with self._asking_about_tools:
-            if self._ignores_tools is None:
-                plain = Request(messages=[{"role": "user", "content": "Hi"}])
-                try:
-                    with_tool = await self._tokenize(replace(plain, tools=(PROBE_TOOL,)))
-                    self._ignores_tools = with_tool == await self._tokenize(plain)
-                except RequestError:  # this server cannot tell
-                    self._ignores_tools = False
+        if self._ignores_tools is None:
+            async with self._asking_about_tools:
+                if self._ignores_tools is None:
+                    self._ignores_tools = await self._template_ignores_tools()
         if self._ignores_tools and request.tool_choice != "none":
             raise RequestError(ignores_tools(self._info.name))
+
+    async def _template_ignores_tools(self) -> bool:
+        plain = Request(messages=[{"role": "user", "content": "Hi"}])
+        try:
+            with_tool = await self._tokenize(replace(plain, tools=(PROBE_TOOL,)))
+            return with_tool == await self._tokenize(plain)
+        except RequestError:  # this server cannot tell
+            return False
 
     def _warn(self, note: str) -> None:
         """Log a note once, and add it to the model's info, where a run records it."""

@@ -13,9 +13,7 @@ def set_parts(whole: Chunk, request: Request, mask: KeyMask, launched: bool) -> 
     """Set the reply's reasoning and content, and hold its calls to what the request allows."""
     if request.messages is None:
         return
-    sampling = request.sampling
-    is_free = (sampling.json_schema, sampling.regex, sampling.choice) == (None, None, None)
-    if split := _split_reasoning(whole.text, may_be_open=is_free):
+    if split := _split_reasoning(whole.text, may_be_open=not request.sampling.is_constrained):
         whole.reasoning, whole.parsed_content = split
     if calls := whole.tool_calls[: None if request.parallel_tool_calls else 1]:
         hidden = mask.in_reply(msgspec.json.encode(calls))  # a stream may have split a key

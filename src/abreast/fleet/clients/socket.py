@@ -57,6 +57,7 @@ class StreamSocket:
         number, ended = next(self._numbers), self._loop.create_future()
         self._streams[number] = _Stream(emit, ended)
         self._outbox.put(native.RequestFrame(number, packed))
+        del packed  # a copy of every image, which would otherwise stay until the reply ends
         try:
             await ended
         except BaseException:

@@ -1,12 +1,13 @@
 """One queue for all replicas. A request is assigned to a replica only when that one has room."""
 
 import asyncio
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeVar
 
 from abreast.errors import ReplicaError
+from abreast.fleet.dispatch.history import History
 from abreast.fleet.dispatch.homes import Homes
 from abreast.fleet.dispatch.queue import RequestQueue
 from abreast.fleet.state.request import Moved, ReplicaLost, RequestState
@@ -14,8 +15,6 @@ from abreast.fleet.supervision.replica import Replica
 from abreast.wire.failures import Busy
 
 T = TypeVar("T")
-
-_KEYS_KEPT = 1 << 15
 
 
 class Dispatcher:
@@ -25,9 +24,9 @@ class Dispatcher:
         self._patience = patience  # seconds for which a request may get only 429 or 503
         self._loop = asyncio.get_running_loop()
         self._queue = RequestQueue()
-        self._homes = Homes()
+        self._history = History(replicas)
+        self._homes = Homes(self._history)
         self._retrying: deque[RequestState] = deque()  # these go before the queue
-        self._cached_on: OrderedDict[int, Replica] = OrderedDict()  # by cache key, oldest first
         self._awake = False
         self._last_success = 0.0
         self.queued = self.retries = self.moves = 0
@@ -132,12 +131,7 @@ class Dispatcher:
         if not replica.takes_work():
             usable.remove(replica)
         if len(self._replicas) > 1:
-            self._homes.note_assigned(request, replica)
-        for key in request.cache_keys:
-            self._cached_on[key] = replica
-            self._cached_on.move_to_end(key)
-        while len(self._cached_on) > _KEYS_KEPT:
-            self._cached_on.popitem(last=False)
+            self._history.add(request, replica)
 
     def _choose(self, request: RequestState, suitable: list[Replica]) -> Replica:
         if request.prefer is not None and self._replicas[request.prefer] in suitable:
@@ -148,7 +142,7 @@ class Dispatcher:
             return home
         emptiest = min(suitable, key=lambda one: (one.load.used / one.load.slots, one.load.done))
         for key in request.cache_keys:
-            one = self._cached_on.get(key)
+            one = self._history.get(key)
             # Its lead is limited, or one shared system prompt would fill a replica while the
             # others stood idle.
             if one in suitable and one.load.used - emptiest.load.used < max(4, one.load.slots // 8):

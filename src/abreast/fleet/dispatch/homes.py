@@ -4,28 +4,21 @@ In a busy fleet, the replica that has room is seldom the home of the next reques
 That request is then held for its home, but only while the others have something else to do.
 """
 
-from collections import OrderedDict, deque
+from collections import deque
 
+from abreast.fleet.dispatch.history import History
 from abreast.fleet.state.request import RequestState
 from abreast.fleet.supervision.replica import Replica
 
-_PROMPTS_KEPT = 1 << 16
-
 
 class Homes:
-    def __init__(self) -> None:
-        self._by_prompt: OrderedDict[int, Replica] = OrderedDict()  # oldest first
+    def __init__(self, history: History) -> None:
+        self._history = history
         self._held: dict[Replica, deque[RequestState]] = {}  # none of them is empty
-
-    def note_assigned(self, request: RequestState, replica: Replica) -> None:
-        self._by_prompt[request.prompt_hash] = replica
-        self._by_prompt.move_to_end(request.prompt_hash)
-        if len(self._by_prompt) > _PROMPTS_KEPT:
-            self._by_prompt.popitem(last=False)
 
     def of(self, request: RequestState) -> Replica | None:
         last = request.last_turn_hash
-        return None if last is None else self._by_prompt.get(last)
+        return None if last is None else self._history.get(last)
 
     def hold(self, request: RequestState, usable: list[Replica]) -> bool:
         """Hold a request if its home is full, and does not have a whole batch waiting already."""
@@ -39,16 +32,17 @@ class Homes:
 
     def pop_due(self, usable: list[Replica]) -> RequestState | None:
         """A request whose home now has room, or has stopped working."""
-        due = (home for home in self._held if home in usable or not _is_working(home))
-        return self._pop(next(due, None))
+        for home in self._held:
+            if home in usable or not _is_working(home):
+                return self._pop(home)
+        return None
 
     def pop_any(self) -> RequestState | None:
         """A request for a replica that would otherwise stand idle, from the longest line."""
-        return self._pop(max(self._held, key=lambda home: len(self._held[home]), default=None))
+        held = self._held
+        return self._pop(max(held, key=lambda home: len(held[home]))) if held else None
 
-    def _pop(self, home: Replica | None) -> RequestState | None:
-        if home is None:
-            return None
+    def _pop(self, home: Replica) -> RequestState:
         request = self._held[home].popleft()
         if not self._held[home]:
             del self._held[home]

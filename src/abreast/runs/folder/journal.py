@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
-from typing import cast
+from typing import Any
 
 import msgspec
 
@@ -20,6 +20,29 @@ _Entry = ReplyEntry | ScoreEntry | StepEntry
 _decode = msgspec.json.Decoder(_Entry).decode
 _GROWTH = 1024  # samples by which the index grows at a time
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
+
+
+class _Spans:
+    """Where each sample's line is in the file. It grows with the samples that have one."""
+
+    def __init__(self) -> None:
+        self._starts, self._sizes = array("q"), array("I")
+
+    def set(self, slot: int, start: int, size: int) -> None:
+        if slot >= len(self._sizes):
+            zeros = [0] * (slot + _GROWTH - len(self._sizes))
+            self._starts.fromlist(zeros)
+            self._sizes.fromlist(zeros)
+        self._starts[slot], self._sizes[slot] = start, size
+
+    def forget(self, slot: int) -> None:
+        if slot < len(self._sizes):
+            self._sizes[slot] = 0
+
+    def read(self, file: FileIO, slot: int) -> Any:
+        """The sample's entry, or None."""
+        size = self._sizes[slot] if slot < len(self._sizes) else 0
+        return _decode(os.pread(file.fileno(), size, self._starts[slot])) if size else None
 
 
 class Journal:
@@ -52,9 +75,8 @@ class Journal:
     def load(self, rows: int, samples: int) -> None:
         """Index the samples that this command covers, and drop a torn last line."""
         self._rows, self._samples = rows, samples
-        # Both grow with the samples done so far, so a huge run needs no memory to begin.
-        self._spans = array("q")  # the offset and size of each sample's reply, then of its score
-        self._replied = bytearray()
+        self._replies, self._scores = _Spans(), _Spans()
+        self._replied = bytearray()  # 1 for each sample whose reply is not a failure
         self._steps: dict[int, list[tuple[int, int]]] = {}  # the spans of unfinished episodes
         self._end = 0
         for start, size, entry in self._entries():
@@ -83,10 +105,12 @@ class Journal:
         self._index(entry, self._end, len(line))
 
     def reply(self, row: int, sample: int) -> ReplyEntry | None:
-        return cast("ReplyEntry | None", self._read(4 * (row * self._samples + sample)))
+        entry: ReplyEntry | None = self._replies.read(self._file, row * self._samples + sample)
+        return entry
 
     def score(self, row: int, sample: int) -> ScoreEntry | None:
-        return cast("ScoreEntry | None", self._read(4 * (row * self._samples + sample) + 2))
+        entry: ScoreEntry | None = self._scores.read(self._file, row * self._samples + sample)
+        return entry
 
     def steps(self, row: int, sample: int) -> list[StepEntry]:
         """The steps of an episode that has not ended, or has failed."""
@@ -126,23 +150,16 @@ class Journal:
             spans = self._steps.setdefault(slot, [])
             if 0 <= entry.step <= len(spans):  # not after a lost line
                 spans[entry.step :] = [(start, size)]
-            return
-        if slot >= len(self._replied):
-            missing = slot + _GROWTH - len(self._replied)
-            self._replied += bytes(missing)
-            self._spans.frombytes(bytes(4 * self._spans.itemsize * missing))
-        index, at = self._spans, 4 * slot
-        if isinstance(entry, ReplyEntry):
-            index[at], index[at + 1], index[at + 3] = start, size, 0  # it has no score yet
+        elif isinstance(entry, ScoreEntry):
+            self._scores.set(slot, start, size)
+        else:
+            self._replies.set(slot, start, size)
+            self._scores.forget(slot)
+            if slot >= len(self._replied):
+                self._replied += bytes(slot + _GROWTH - len(self._replied))
             self._replied[slot] = entry.error is None
             if entry.error is None:
                 self._steps.pop(slot, None)
-        else:
-            index[at + 2], index[at + 3] = start, size
-
-    def _read(self, at: int) -> object:
-        size = self._spans[at + 1] if at < len(self._spans) else 0
-        return _decode(os.pread(self._file.fileno(), size, self._spans[at])) if size else None
 
 
 def _open_locked(path: Path) -> FileIO:

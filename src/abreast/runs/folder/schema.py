@@ -16,7 +16,7 @@ FORMAT = 1
 # Raise this when a release changes the prompt, stop or reply text of some model, and name the
 # change in `ModelInfo.corrections`. Even a finished run then starts its model once, to check.
 REPLY_RULES = 1
-MAX_SAMPLES = 100_000_000  # in a run: the journal's index takes 33 bytes of memory for each
+MAX_SAMPLES = 100_000_000  # in a run: the journal's index takes up to 25 bytes of memory for each
 MAX_ROW_SAMPLES = 100_000  # of one row, whose replies are in memory together for the summary
 
 RECORD, ROWS, IMAGES, JOURNAL = "run.json", "rows.jsonl", "images", "journal.jsonl"

@@ -42,10 +42,8 @@ class SamplePipeline:
         self._run, self._journal, self._progress = run, journal, progress
         self._solver, self._grader = solver, grader
         self._is_pairwise = bool(run.record.task.get("pairwise"))
-        # More samples start than the model has slots, so that a slot is never idle and the fleet
-        # sees enough rows to start the long ones early.
-        window = (1 + min(run.record.samples, 16)) * slots
         has_tools = run.record.tools or run.record.basis.get("environment")
+        window = slots + _queue_length(slots, run.record.samples, bool(has_tools))
         asked = run.record.task.get("max_episodes") if solver else None
         most = asked or window + (_WAITING_EPISODES if has_tools else 0)
         self._window = Window(window, most, progress.total - progress.reused)
@@ -135,6 +133,17 @@ async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
             yield tasks
     except BaseExceptionGroup as group:
         raise group.exceptions[0] from None
+
+
+def _queue_length(slots: int, samples: int, has_tools: bool) -> int:
+    """How many samples wait for a slot. Each takes about 10 KB of memory, and its images.
+
+    The fleet needs a long queue to start the rows with long replies early, and to give an episode's
+    turn to the replica that had its last. Otherwise a short one keeps every slot busy.
+    """
+    if samples > 1 or has_tools:
+        return min(samples, 16) * slots
+    return min(slots, 128 + slots // 8)
 
 
 def _reply_from_data(sample: Sample) -> ReplyEntry:

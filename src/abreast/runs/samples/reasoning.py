@@ -29,17 +29,30 @@ class ReasoningProbe:
         self._closing: dict[str, list[int] | None] = {}
         self._tries_left = _TRIES_FOR_A_RUN
         self._asking = asyncio.Lock()
+        self._has_begun, self._first_try_over = False, asyncio.Event()
+
+    async def begin(self, request: Request) -> None:
+        """Ask once before any request is sent.
+
+        Later the model is busy, and all the replies that end meanwhile would wait in memory.
+        """
+        if self._has_begun:
+            await self._first_try_over.wait()
+            return
+        self._has_begun = True
+        if not (request.sampling.is_constrained or _ends_in_own_text(request)):
+            await self._try(repr(request.chat_template_kwargs), request)
+        self._first_try_over.set()
 
     async def began_in_reasoning(self, request: Request, reply: ReplyEntry) -> bool:
         """Whether the prompt opened reasoning, and the reply has no marker that ends it."""
-        sampling, options = request.sampling, request.chat_template_kwargs
-        if (sampling.json_schema, sampling.regex, sampling.choice) != (None, None, None):
-            return False  # a constrained reply is all answer
-        if request.messages is None or options.get("continue_final_message"):
+        if request.sampling.is_constrained:
+            return False  # such a reply is all answer
+        if _ends_in_own_text(request):
             prompt = turn_text(request.messages[-1]) if request.messages else request.prompt
             opens = isinstance(prompt, str) and reasoning.opens_reasoning(prompt)
             return opens and not reasoning.has_markers(reply.text)
-        if (key := repr(options)) not in self._closing and self._tries_left:
+        if (key := repr(request.chat_template_kwargs)) not in self._closing and self._tries_left:
             if reasoning.has_markers(reply.text):
                 return False
             await self._ask(key, request)
@@ -49,22 +62,24 @@ class ReasoningProbe:
         return not (len(closing) == 1 and closing[0] in reply.token_ids)
 
     async def _ask(self, key: str, request: Request) -> None:
-        """Record the model's answer. A failure is not recorded, so the next reply asks again."""
         async with self._asking:
             for _ in range(_TRIES_FOR_A_REPLY):
-                if key in self._closing or not self._tries_left:
-                    return
-                try:
-                    async with asyncio.timeout(_SECONDS):
-                        self._closing[key] = await self._closing_ids(request)
-                except Exception as error:  # a server, or a user's Model, need not tokenize
-                    self._tries_left -= 1
-                    if isinstance(error, ReplicaError | TimeoutError) and not self._tries_left:
-                        log.warning(
-                            "cannot tell whether the chat template opens reasoning, so reasoning "
-                            "that never ends may be graded as an answer: %s",
-                            cause_of(error),
-                        )
+                if key not in self._closing and self._tries_left:
+                    await self._try(key, request)
+
+    async def _try(self, key: str, request: Request) -> None:
+        """Record the model's answer. A failure is not recorded, so the next reply asks again."""
+        try:
+            async with asyncio.timeout(_SECONDS):
+                self._closing[key] = await self._closing_ids(request)
+        except Exception as error:  # a server, or a user's Model, need not tokenize
+            self._tries_left -= 1
+            if isinstance(error, ReplicaError | TimeoutError) and not self._tries_left:
+                log.warning(
+                    "cannot tell whether the chat template opens reasoning, so reasoning "
+                    "that never ends may be graded as an answer: %s",
+                    cause_of(error),
+                )
 
     async def _closing_ids(self, request: Request) -> list[int] | None:
         turns = [{"role": "user", "content": "Hello"}]
@@ -82,3 +97,9 @@ class ReasoningProbe:
             if ids and prompt[-len(ids) :] == ids:
                 return await ids_of(reasoning.MARKERS[marker])
         return None
+
+
+def _ends_in_own_text(request: Request) -> bool:
+    """Whether no chat template adds to the end of the prompt."""
+    options = request.chat_template_kwargs
+    return request.messages is None or bool(options.get("continue_final_message"))

@@ -7,9 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 
+from msgspec.structs import replace
+
 from abreast.errors import ReplicaError
 from abreast.fleet.fleet import answer
-from abreast.model import Chunk, Model, Request, fold, with_sample_seed
+from abreast.model import Chunk, Model, Request, TokenIds, fold, with_sample_seed
 from abreast.row import Row
 from abreast.runs.folder.rows import sent_request
 from abreast.runs.folder.run import Run
@@ -69,14 +71,19 @@ class Sample:
     async def complete(self, model: Model, request: Request) -> Chunk:
         """The whole reply to a request. Its tokens and time are counted as this sample's."""
         chunks: list[Chunk] = []
+        ids = TokenIds()  # of all chunks but a whole reply in one
 
         def collect(chunk: Chunk) -> None:
-            chunks.append(chunk)
             self.progress.add_chunk(pending, chunk)
+            if chunks or not chunk.finish_reason:
+                ids.extend(chunk.token_ids)
+                chunk = replace(chunk, token_ids=[])
+            chunks.append(chunk)
 
         with self.progress.track(request.sampling.max_tokens) as pending:
             await answer(model, request, collect)
         reply = fold(chunks)
+        reply.token_ids += ids.tolist()
         if reply.finish_reason is None:
             raise ReplicaError("the reply broke off with no finish reason")
         self.ended, self.replica = round(time.time(), 3), reply.replica

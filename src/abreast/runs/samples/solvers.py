@@ -44,6 +44,7 @@ class Generation:
 
     async def solve(self, sample: Sample) -> ReplyEntry:
         request = await sample.request()
+        await self._probe.begin(request)
         if request.tools or sample.row.stored.later_turns or self._toolkit.environment:
             entry = await self._episode(sample, request)
         else:
