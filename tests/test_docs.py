@@ -9,6 +9,7 @@ import asyncio
 import inspect
 import re
 import shlex
+import tomllib
 from pathlib import Path
 
 import openai
@@ -27,7 +28,7 @@ from tests.fakes.agent import agent, call, contents
 from tests.fakes.command import abreast as command
 from tests.fakes.serving import ROOT, stage  # noqa: F401
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("C*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(language):
@@ -65,6 +66,18 @@ def test_the_readme_lists_every_page():
 def test_the_reference_has_every_public_name():
     reference = (ROOT / "docs/api.md").read_text()
     assert [name for name in abreast.__all__ if not re.search(f"`{name}[`(]", reference)] == []
+
+
+def test_the_manual_has_every_flag():
+    written = set(re.findall(r"--[\w-]+", "".join(page.read_text() for page in PAGES)))
+    commands = typer.main.get_command(build_app()).commands.values()
+    flags = {flag.opts[0] for command in commands for flag in command.params}
+    assert {flag for flag in flags - written if flag.startswith("--")} == set()
+
+
+def test_the_changelog_begins_with_this_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert re.search("^## (.*)", (ROOT / "CHANGELOG.md").read_text(), re.M)[1] == version
 
 
 def test_troubleshooting_quotes_real_messages():
