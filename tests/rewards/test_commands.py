@@ -9,11 +9,12 @@ import sys
 import pytest
 from aiohttp import web
 
-from abreast import Judge
+from abreast import Judge, UsageError
 from abreast.cli import editscore_config, main
 from abreast.cli import serve as serve_command
 from abreast.cli.fleet_flags import FleetFlags
 from abreast.cli.judge_flags import share_devices
+from abreast.graders.registry import BUILTIN, WITH_MODEL
 from tests.fakes.judge import editscore_body, picture, verdict
 from tests.fakes.model import FakeModel
 from tests.runs.results.test_pairwise import write_pairs
@@ -181,9 +182,19 @@ async def test_serve_check_and_sigterm(stage, run):
     assert await process.wait() == 0
 
 
-async def test_check_on_a_rule_and_on_a_judge_that_gives_no_score(serve, run):
-    status, said = await asyncio.to_thread(run, "check", (await serve("choice")).url)
-    assert status == 0 and "the choice grader gave a score of 1 " in said
+@pytest.mark.parametrize("grader", sorted(BUILTIN.keys() - {"environment"}))
+async def test_check_has_a_right_answer_for_each_grader(serve, run, grader):
+    status, said = await asyncio.to_thread(run, "check", (await serve(grader)).url)
+    assert status == 0 and f"the {grader} grader gave a score of 1 " in said, said
+
+
+@pytest.mark.parametrize("kind", WITH_MODEL.values())
+def test_a_judge_is_not_made_from_a_name(kind):
+    with pytest.raises(UsageError, match=r"abreast.Fleet\('a/model'\)"):
+        kind("a/model")
+
+
+async def test_check_on_a_judge_that_gives_no_score(serve, run):
     status, said = await asyncio.to_thread(run, "check", (await serve(Judge(FakeModel()))).url)
     assert status == 1 and "could not be read" in said
 

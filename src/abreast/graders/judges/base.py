@@ -224,7 +224,12 @@ def read_settings(kind: Any, given: dict[str, Any]) -> Any:
 
 
 def model_names(model: Model) -> list[str]:
-    """The names of a Fleet's model and adapter, which are known before it starts."""
+    """The names of a Fleet's model and adapter, which are known before it starts.
+
+    Raises UsageError if `model` is itself only a name.
+    """
+    if isinstance(model, str):
+        raise UsageError(f"a judge's model must be a Fleet, such as abreast.Fleet({model!r})")
     settings = getattr(model, "settings", None)
     return [name for key in ("model", "lora") if (name := getattr(settings, key, None))]
 
