@@ -36,7 +36,10 @@ def apply_model_args(context: typer.Context, values: dict[str, Any]) -> None:
 
 
 def _apply(command: str, text: str, values: dict[str, Any], given: set[str]) -> str:
-    """Fill `values` from the string, and return the model's name."""
+    """Fill `values` from the string, and return the model's name.
+
+    `values` has the command's flags by name. `given` names those on the command line, which win.
+    """
     arguments = ModelArgs.parse(text)
     chosen = {name: values[name] for name in given.intersection(FleetSettings.__struct_fields__)}
     if command != "diff":
@@ -56,6 +59,7 @@ def _apply(command: str, text: str, values: dict[str, Any], given: set[str]) -> 
 
 
 def _fill_fleet(arguments: ModelArgs, values: dict[str, Any], chosen: dict[str, Any]) -> None:
+    """Set the fleet flags, apart from the `chosen` ones, which the command line has set."""
     attached = {"url": values["base_url"]} if values.get("base_url") else {}  # bench's spelling
     settings = arguments.fleet_settings(**attached | chosen)
     own = values["engine_arg"] or []
@@ -86,6 +90,7 @@ def _as_engine_args(options: dict[str, Any], own: list[str]) -> list[str]:
 
 
 def _request_flags(arguments: ModelArgs) -> dict[str, Any]:
+    """The keys for prompts and sampling, under the names of their flags."""
     keys, flags = arguments.keys, dict(arguments.sampling)
     if "system_prompt" in keys:
         flags["system"] = keys["system_prompt"]
