@@ -12,6 +12,8 @@ MARKERS = {
     "<reasoning>": "</reasoning>",
     "<thought>": "</thought>",  # EXAONE
     "<seed:think>": "</seed:think>",
+    "<|begin_of_thought|>": "<|end_of_thought|>",  # OpenThinker, Sky-T1
+    "<|START_THINKING|>": "<|END_THINKING|>",  # Command A
     "◁think▷": "◁/think▷",  # Kimi
     "[THINK]": "[/THINK]",  # Mistral
     "<|channel>thought": "<channel|>",  # Gemma 4
@@ -25,7 +27,10 @@ _PATTERNS = {
     for first in {marker[0] for marker in MARKERS}
 }
 _MESSAGE = "<|message|>"  # ends the header of a gpt-oss channel
-_HEADER = re.compile(rf"[^<]{{0,20}}(?:<\|constrain\|>[^<]{{0,20}})?{re.escape(_MESSAGE)}")
+_HEADER = re.compile(  # what some formats put between the reasoning and the answer
+    rf"[^<]{{0,20}}(?:<\|constrain\|>[^<]{{0,20}})?{re.escape(_MESSAGE)}"
+    r"|\s*<\|(?:begin_of_solution|START_RESPONSE)\|>"
+)
 
 # What is left of the markers once another program has skipped special tokens.
 _BARE_GPT_OSS = re.compile(r"analysis(?=[^\sa-z.,:;-])|analysis(?=.*assistantfinal)", re.DOTALL)
@@ -105,7 +110,10 @@ def is_marker_token(token: str) -> bool:
 
 
 def _markers(text: str) -> list[re.Match[str]]:
-    found = [m for first, one in _PATTERNS.items() if first in text for m in one.finditer(text)]
+    found: list[re.Match[str]] = []
+    for first in _PATTERNS:
+        if first in text:
+            found += _PATTERNS[first].finditer(text)
     return sorted(found, key=re.Match.start) if found else found
 
 

@@ -176,6 +176,10 @@ RIGHT_CHOICES = {
         The answer is A. Wait, no, C.
         The answer is A. On second thought, C is correct.
         Answer: C is incorrect, as the question asks.
+        <|START_THINKING|>The answer is A<|END_THINKING|><|START_RESPONSE|>C<|END_RESPONSE|>
+        {"correct_answer": "C"}
+        Answer: C) two or more
+        答案：C 以上都不对
     """),
     "A": replies(r"""
         The answer is A.
@@ -217,6 +221,33 @@ RIGHT_CHOICES = {
 
 WRONG_CHOICES = {
     # Each label is one that a careless reading would find.
+    "C": replies(r"""
+        Answer: C is wrong, so D.
+        The answer is C or something else.
+        The answer is anything but C.
+        The answer is C or another option.
+        I don't think the answer is C.
+        Some say the answer is C, but it is D.
+        You might think the answer is C, but it's actually D.
+        If the answer is C, then wood would conduct.
+        The answer is ~~C~~ D.
+        The answer is C and/or D.
+        The answer is C, unless it is D.
+        The answer is C (D is also possible).
+        The answer is C through D.
+        The answer is C to D.
+        The answer is C | D
+        The answer is C + D
+        Answer: C? No.
+        Answer: C if wet, D otherwise.
+        Answer: C (70%), D (30%)
+        Answer: C, but also D
+        Answer: C as well as D
+        Answer: C, plus D
+        Answer: C along with D
+        Answer: C (or D)
+        <|START_THINKING|>The answer is C
+    """),
     "A": replies(r"""
         Answer: A, B, C, D
         Answer: ABCD
@@ -321,6 +352,50 @@ WRONG_CHOICES = {
 }
 
 RIGHT_MATH = {
+    "18": replies(r"""
+        She needs at least 18 buses.
+        So at least 18 buses are needed.
+        She must score at least 18 points.
+        She can buy at most 18 pens.
+        She can buy up to 18 pens.
+        So we need at least \boxed{18} buses.
+        The answer is 18, and more importantly it is even.
+        The answer is 18 more apples.
+        She has 18 more than Tom.
+        She has 18 fewer apples.
+        The answer is 18 times.
+        She jumps 18 times.
+        She jumps 18 times a day.
+        He is 18 times as old.
+        She earns $18 over the week.
+        She earns $18 over 3 days.
+        It adds up to 18.
+        That sums up to 18 apples.
+        The price goes up to $18.
+        The number rose from 12 to 18.
+        It rounds 17.6 up to 18.
+        The answer is 18 or so.
+        The answer is about 18.
+        Is it 17? No. It is 18.
+        The answer is 18. Does that make sense?
+        The answer is 18. Would you like 2 more examples?
+        She has 18 left. Do you want me to check step 2?
+        She has 18 left. Would you like 2 more examples?
+        \boxed{3 \times 6 = 18}
+        \boxed{18 = 18.0}
+        \boxed{x = 18}
+        If my calculation is right, the answer is 18.
+        I think the answer is 18.
+        I have no doubt the answer is 18.
+        There is no doubt that the answer is 18.
+        Half of 36 is 18.
+        **Answer**: \(18\)
+        The answer is: \[ 18 \]
+        <|begin_of_thought|>17<|end_of_thought|>¶<|begin_of_solution|>¶18¶<|end_of_solution|>
+        18 is the answer, from 3 boxes.
+        She has half of 36 = 18 left.
+        Answer:¶> 18
+    """),
     "12": replies(r"""
         {"answer": 12}
         {'answer': '12 apples'}
@@ -542,6 +617,132 @@ RIGHT_MATH = {
 }
 
 WRONG_MATH = {
+    # Limits, operands, questions, and what is only supposed.
+    "18": replies(r"""
+        The answer is at least 18.
+        The answer is 18 or more.
+        The answer is 18 or higher.
+        The answer is 18 or fewer apples.
+        The answer is 18 apples or more.
+        Answer: 18+
+        Answer: at most 18
+        Answer: up to 18
+        Answer: >18
+        Answer: ≥ 18
+        Answer: no more than 18
+        Answer: more than 18
+        Answer: over 18
+        Answer: under $18
+        Answer: **at least 18**
+        The answer is **18** or more.
+        The answer is 18 (or more).
+        The answer is 18 and up.
+        The answer is 18 at least.
+        The answer is 18 at most.
+        The answer is 18, give or take 5.
+        The answer is 18 plus or minus 2.
+        The answer is 18 ± 2.
+        The answer is 18 +/- 2.
+        The answer is 18 or something else.
+        The answer is 18 or some other number.
+        The answer is anything but 18.
+        The answer is anything other than 18.
+        The answer is a multiple of 18.
+        The answer is half of 18.
+        The answer is twice 18.
+        The answer is 18 squared.
+        The answer is 18 factorial.
+        The answer is the square root of 18.
+        The answer is 18 times 2.
+        The answer is 18 plus 2.
+        The answer is 18 minus 2.
+        The answer is 18 divided by 2.
+        The answer is 2 plus 18.
+        The answer is close to but not 18.
+        The answer is definitely not 18.
+        The answer is not exactly 18.
+        The answer can't possibly be 18.
+        I don't think the answer is 18.
+        I doubt the answer is 18.
+        It is false that the answer is 18.
+        Is the answer 18?
+        Is it 18?
+        18?
+        The answer is 18? No.
+        Some say the answer is 18, but it is 20.
+        You might think the answer is 18, but it's actually 20.
+        If the answer is 18, then we get a contradiction.
+        Suppose the answer is 18. Then the total is 40, which is too much.
+        The answer is 18, which is wrong.
+        18 is wrong.
+        18 is not the answer.
+        She has more than 18 eggs.
+        She has fewer than 18 eggs.
+        She has at least 18 eggs.
+        She has 18 or more eggs.
+        \boxed{\text{at least } 18}
+        \boxed{\text{more than 18}}
+        \boxed{18 \text{ or more}}
+        \boxed{\geq 18}
+        \boxed{>18}
+        \boxed{18+}
+        \boxed{18} or more
+        The answer is at least \boxed{18}.
+        The answer is at least $\boxed{18}$.
+        \boxed{16 = 18}
+        \boxed{1 = 2 = 18}
+        \boxed{17 \to 18}
+        \boxed{17 \Rightarrow 18}
+        \boxed{17 | 18}
+        \boxed{17; 18}
+        \boxed{17 \sim 18}
+        \boxed{17/18}
+        \boxed{17\ 18}
+        \boxed{\{17, 18\}}
+        \boxed{[17, 18]}
+        \boxed{18 \pm 1}
+        \boxed{\text{17 or } 18}
+        \boxed{18 \text{ (or 17)}}
+        \boxed{18 \text{ if odd, 17 if even}}
+        \boxed{18 \text{ to 20}}
+        \boxed{18 \text{ and 20}}
+        \boxed{\text{17: } 18}
+        \boxed{\cancel{18}}
+        ~~18~~ 20
+        The answer is ~~18~~ 20.
+        <answer>at least 18</answer>
+        <answer>18 or more</answer>
+        {"answer": "at least 18"}
+        {"answer": "18 or more"}
+        {"answer": ">= 18"}
+        {"answer": {"min": 17, "max": 18}}
+        答案是至少18
+        答案是18以上
+        答案是大于18
+        Antwort: mindestens 18
+        Antwort: 18 oder mehr
+        Réponse : au moins 18
+        Respuesta: 18 o más
+        Respuesta: más de 18
+        Ответ: больше 18
+        Ответ: не менее 18
+        The answer is 18 through 20.
+        The answer is 18–20.
+        The answer is 17 to 18.
+        It is 17 to 18.
+        It takes 17 to 18 days.
+        The answer is 18~20.
+        答案是18到20
+        答案是17至18
+        The answer is 18 (17 is also possible).
+        The answer is 18 (17?).
+        The answer is 18 / 17.
+        The answer is 18 xor 17.
+        The answer is 18 and/or 17.
+        The answer is 18, unless it is 17.
+        The answer is 18 if she is honest and 17 otherwise.
+        The answer is 18, or 17 if we round down.
+    """),
     "9": replies(r"""
         \boxed{7} \boxed{8} \boxed{9}
         \boxed{7}¶\boxed{8}¶\boxed{9}
@@ -714,5 +915,9 @@ WRONG_TEXT = {
         <answer>Lyon</answer><answer>Paris</answer>
         {"answer": ["Paris", "Lyon"]}
         The answer is not Paris.
+        The answer is Paris or something else.
+        I don't think the answer is Paris.
+        Some say the answer is Paris. But it is Lyon.
+        The answer is Paris. That is wrong, it is Lyon.
     """),
 }

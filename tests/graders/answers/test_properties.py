@@ -6,7 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.graders.answers.cases import METALS
+from abreast.graders.answers.find import find_answer
+from abreast.graders.answers.normalize import normalize
+from abreast.graders.math.closing_box import closing_integer
+from abreast.graders.math.mentions import with_directed_delimiters
+from abreast.graders.math.reader import MathReader
+from tests.graders.answers.cases import METALS, RIGHT_MATH, WRONG_MATH
 
 seeded = settings(derandomize=True, deadline=None, max_examples=120, database=None)
 
@@ -92,6 +97,17 @@ def test_a_second_guess_never_raises_a_score(grade, pair, first, second, between
 def test_any_text_gets_a_score(grade, reply):
     for grader, label in (("math", "7777"), ("choice", "D"), ("exact", "Paris")):
         assert value(grade, grader, label, reply) in (0, None)
+
+
+def test_the_shortcut_for_a_closing_box_agrees_with_the_full_search():
+    replies = [reply for table in (RIGHT_MATH, WRONG_MATH) for x in table.values() for reply in x]
+    endings = ["", r" \boxed{5}", r" So the answer is $\boxed{5}$.", "\n\\[\n\\boxed{5}\n\\] cm"]
+    texts = [normalize(reply + ending) for reply in replies for ending in endings]
+    taken = [text for text in texts if closing_integer(text)]
+    assert len(taken) > 200
+    for text in taken:
+        answer = find_answer(with_directed_delimiters(text), MathReader())
+        assert answer and answer.values == (closing_integer(text),), text
 
 
 @pytest.mark.timeout(60)

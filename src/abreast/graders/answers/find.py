@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from operator import attrgetter
+
+from msgspec import Struct
 
 from abreast.graders.answers.hedges import with_other_guesses
 from abreast.graders.answers.languages import words
-from abreast.graders.answers.mention import Answer, Mention, Reader, Source, Statement
-from abreast.graders.answers.places import Place, find_places
-from abreast.graders.answers.statements import last_statements
-from abreast.graders.answers.wording import REACH, has_correction, is_denied
+from abreast.graders.answers.mention import Answer, Mention, Place, Reader, Source, Statement
+from abreast.graders.answers.places import find_places
+from abreast.graders.answers.statements import Statements
+from abreast.graders.answers.wording import REACH, has_correction, is_denied, is_open_ended
 
 _MAX_PLACES = 32  # from the end of the reply
 _MAX_DEPTH = 4  # of places inside places, and of answers that are taken back in turn
@@ -22,7 +24,8 @@ _RETRACTION = re.compile(
     rf"{_INTERJECTION}*(?:(?:that|this)(?:'s| is| was) (?:wrong|incorrect|not (?:right|correct))"
     r"|I (?:made (?:a mistake|an error)|was wrong|take (?:that|it) back)|scratch that|just kidding)"
     rf"|{_INTERJECTION}+(?<!but )(?=it(?:'s| is| should be) (?-i:[^a-z])|I meant? "
-    r"|(?:(?-i:[A-J])|-?\d[\d.,/]*+)(?: is (?:correct|right))?[.!*]*$)|correction:)"
+    r"|(?:(?-i:[A-J])|-?\d[\d.,/]*+)(?: is (?:correct|right))?[.!*]*$)|correction:"
+    r"|is (?:wrong|incorrect)[,;.] (?=so|thus|therefore|hence)|(?<=\? )no(?=[.,!]|$))"
     rf"| ?(?:{'|'.join(words('is_not'))})",
     re.IGNORECASE,
 )
@@ -46,16 +49,18 @@ def _find(text: str, reader: Reader, cut: bool, source: Source, depth: int) -> A
         return Answer(whole.values, source, whole.link)
     if places and places[-1].content is None:
         return None
-    marked = _Marked(text, reader, cut, depth, places, source is not Source.PROSE)
+    marked = _Marked(text, reader, cut, depth, places, Statements(text), source is not Source.PROSE)
     if (main := marked.final() or reader.unmarked(text, cut)) is None:
         return None
-    if len(text) - main.end > 3 and (retraction := _RETRACTION.match(text, main.end)):
+    is_followed = len(text) - main.end > 1
+    if is_followed and is_open_ended(text, main):
+        return None
+    if is_followed and (retraction := _RETRACTION.match(text, main.end)):
         return _find(text[retraction.end() :].strip(), reader, cut, Source.PROSE, depth + 1)
     return with_other_guesses(text, main, marked.before(main.start), reader)
 
 
-@dataclass(slots=True)
-class _Marked:
+class _Marked(Struct):
     """The answers that a reply marked as such. Each is read only when it is needed."""
 
     text: str
@@ -63,14 +68,16 @@ class _Marked:
     cut: bool
     depth: int
     places: list[Place]
+    statements: Statements
     is_inside_a_place: bool  # so its start counts as a statement
 
     def final(self) -> Mention | None:
         """The last place that can be read, unless a later statement overrules it."""
-        enclosed = next(filter(None, map(self._enclosed, reversed(self.places))), None)
-        for statement in last_statements(
-            self.text, enclosed.end if enclosed else 0, len(self.text)
-        ):
+        enclosed = None
+        for place in reversed(self.places):
+            if enclosed := self._enclosed(place):
+                break
+        for statement in self.statements.last(enclosed.end if enclosed else 0, len(self.text)):
             overrules = (
                 enclosed is None
                 or statement.is_final
@@ -83,15 +90,11 @@ class _Marked:
     def before(self, position: int) -> Iterator[Mention]:
         """The places before a position, and the statements shortly before it, last first."""
         both: list[Place | Statement] = [place for place in self.places if place.start < position]
-        both += last_statements(self.text, max(0, position - REACH), position)
-        for one in sorted(both, key=lambda one: one.start, reverse=True):
-            if isinstance(one, Place):
-                found = self._enclosed(one)
-            else:  # not the statement that leads up to the position
-                found = (
-                    self._stated(one) if _HAS_WORD.search(self.text, one.end, position) else None
-                )
-            if found:
+        for statement in self.statements.last(max(0, position - REACH), position):
+            if _HAS_WORD.search(self.text, statement.end, position):  # or it leads up to there
+                both.append(statement)
+        for one in sorted(both, key=attrgetter("start"), reverse=True):
+            if found := self._enclosed(one) if isinstance(one, Place) else self._stated(one):
                 yield found
 
     def _enclosed(self, place: Place) -> Mention | None:
@@ -108,8 +111,7 @@ class _Marked:
             return None
         if statement.end and not statement.is_heading and is_denied(self.text, found.start):
             return None
-        if found.start > statement.end + 3 and self.reader.mentions(
-            self.text, statement.end, found.start
-        ):
+        is_far = found.start > statement.end + 3
+        if is_far and any(self.reader.mentions(self.text, statement.end, found.start)):
             return found  # it is part of a sentence, where other guesses may come before it
         return Mention(statement.start, found.end, found.values, Source.STATEMENT, found.link)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from abreast.graders.answers import wording
 from abreast.graders.answers.mention import Answer, Link, Mention, Reader, Source
@@ -18,7 +18,9 @@ _SENTENCE_ENDS_SOON = re.compile(
     r"(?: ?[^\W\d]{1,30}+){0,2}[ )\]]*(?:$|[\n.!?]|,? (?:if|depending)\b)"
 )
 _VERB = re.compile(r"\)? (?:is|are|was|were|being|ha(?:s|ve)|do|does|can|would|both|all)(?:n't)?\b")
-_NOT_A_GUESS = re.compile(r"\)? (?:of|(?:is|are|would be) (?:not|wrong|incorrect))\b")
+_NOT_A_GUESS = re.compile(
+    r"\)? (?:of|decimal|significant|(?:is|are|would be) (?:not|wrong|incorrect))\b"
+)
 
 
 def with_other_guesses(
@@ -38,12 +40,12 @@ def with_other_guesses(
 def _before(text: str, main: Mention, earlier: Iterable[Mention], reader: Reader) -> _Linked:
     if main.start < 2:
         return []
-    if main.source is not Source.PROSE and (marked := _chain(text, main, earlier)):
-        return marked
-    start = max(0, main.start - REACH)
-    if main.source is not Source.PROSE and not wording.ends_in_alternative(text, main.start):
-        return []
-    chain = _chain(text, main, reversed(reader.mentions(text, start, main.start)))
+    if main.source is not Source.PROSE:
+        marked = _chain(text, main, earlier)
+        if marked or not wording.ends_in_alternative(text, main.start):
+            return marked
+    mentions = list(reader.mentions(text, max(0, main.start - REACH), main.start))
+    chain = _chain(text, main, reversed(mentions))
     is_pair = len(chain) == 1 and chain[0][0] is Link.AND and _is_comma(text, chain[0][1], main)
     return [] if is_pair and not _CLAUSE_ENDS.match(following(text, main)) else chain
 
@@ -51,13 +53,13 @@ def _before(text: str, main: Mention, earlier: Iterable[Mention], reader: Reader
 def _after(text: str, main: Mention, reader: Reader) -> _Linked:
     if not _HAS_WORDS.search(text, main.end, main.end + REACH):
         return []
-    mentions = reader.mentions(text, main.end, main.end + 2 * REACH)
-    chain = _chain(text, main, mentions)
+    end = main.end + 2 * REACH
+    chain = _chain(text, main, reader.mentions(text, main.end, end))
     while chain and not _ends_as_a_guess(text, [main, *(mention for _, mention in chain)], chain):
         chain = chain[:-1] if _stands_on_a_new_line(text, chain) else []
-    for mention in mentions[len(chain) :]:
-        if _is_afterthought(text, mention):
-            chain.append((Link.MAYBE, mention))
+    if wording.may_have_afterthought(text[main.end : end]):
+        later = islice(reader.mentions(text, main.end, end), len(chain), None)
+        chain += [(Link.MAYBE, mention) for mention in later if _is_afterthought(text, mention)]
     return chain
 
 
@@ -66,7 +68,7 @@ def _chain(text: str, main: Mention, others: Iterable[Mention]) -> _Linked:
     chain: _Linked = []
     last = main
     for other in others:
-        first, second = sorted((last, other), key=lambda mention: mention.start)
+        first, second = (other, last) if other.start < last.start else (last, other)
         if first.end > second.start:
             continue  # such as the statement in which a box stands
         if (link := link_between(text, first, second)) is None:

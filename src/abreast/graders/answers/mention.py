@@ -1,7 +1,10 @@
 """The records of answer extraction, and the interface by which a grader reads its answers."""
 
+from collections.abc import Iterator
 from enum import Enum, IntEnum
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+from msgspec import Struct
 
 
 class Source(Enum):
@@ -23,7 +26,7 @@ class Link(IntEnum):
     MAYBE = 3
 
 
-class Mention(NamedTuple):
+class Mention(Struct, frozen=True):
     """A span of a reply that could be an answer. It has several values if it holds a list."""
 
     start: int
@@ -33,7 +36,16 @@ class Mention(NamedTuple):
     link: Link = Link.AND  # between its values
 
 
-class Statement(NamedTuple):
+class Place(Struct, frozen=True):
+    """A box, an answer element or a JSON object with an answer."""
+
+    start: int
+    end: int
+    content: str | None  # None if it is never closed
+    source: Source = Source.BOX
+
+
+class Statement(Struct, frozen=True):
     """A phrase that announces an answer. The answer should begin at `end`."""
 
     start: int
@@ -42,7 +54,7 @@ class Statement(NamedTuple):
     is_final: bool = False  # it says "final answer"
 
 
-class Answer(NamedTuple):
+class Answer(Struct, frozen=True):
     """What a reply gave as its answer: one value, or the several that it listed or guessed."""
 
     values: tuple[str, ...]
@@ -63,5 +75,5 @@ class Reader(Protocol):
     def unmarked(self, text: str, cut: bool) -> Mention | None:
         """The answer of a reply that has no box, tag, JSON or phrase."""
 
-    def mentions(self, text: str, start: int, end: int) -> list[Mention]:
+    def mentions(self, text: str, start: int, end: int) -> Iterator[Mention]:
         """Everything between two positions that could be an answer, in order."""

@@ -2,19 +2,22 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from abreast.graders.answers.boxes import boxes
-from abreast.graders.answers.mention import Source
+from abreast.graders.answers.mention import Place, Source
 from abreast.graders.answers.normalize import normalize
 
 _TAG = re.compile(r"<(/?)(?i:(?:final[_ ]?)?answer)>")
-_KEY = r"(?i:(?P<final>final[_ ]?)?answer)"
-_HAS_KEY = re.compile(r"""(?:nswer|NSWER)["']\s{0,9}:|\{\s{0,9}(?:final_)?answer\s{0,9}:""")
-_BRACE_OR_KEY = re.compile(
-    rf"""\\.|(?P<open>\{{)|(?P<close>\}})|(?<![\w"'])["']?{_KEY}["']?\s{{0,9}}:\s{{0,9}}""",
-    re.DOTALL,
+_OPENS_OBJECT = re.compile(r"""\{\s*+(?:\\?["']|[A-Za-z_]++ ?:)""")
+_BRACE_OR_COLON = re.compile(r"""\\[\\{}]|\{|\}|:(?<=[Rr"'\s]:)\s{0,9}""")
+_KEY = re.compile(
+    r"""(?<![\w"'])["']?+(?:(?P<final>final)[_ ]?|correct[_ ]?"""
+    r"""|(?P<other>alt(?:ernat(?:iv)?e)?|backup|second|other)[_ ]?)?answer["']?\s{0,9}$""",
+    re.IGNORECASE,
 )
+_PLAIN_STRING = re.compile(r'"([^"\\\n]*+)"\s*+(?:\}|,\s*+"[\w ]++":)')
 _BARE_VALUE = re.compile(r"""(?!["'\[{]|null\b|None\b)(?:[^,{}\n]|,(?=\d)|\{[^{}]*\})+""")
 _COMPLETE_VALUE = re.compile(r"""(?:"[^"]*"|'[^']*'|\[[^\]]*\]|[^"'\[,]+(?=,\s))""")
 # JSON would read \frac as a form feed and "rac". Escapes that are meant as such are left alone.
@@ -23,21 +26,22 @@ _MAX_VALUE_CHARS = 500
 _MAX_FIELDS = 3  # objects, and answers in each, that are read from the end
 
 
-class Place(NamedTuple):
-    start: int
-    end: int
-    content: str | None  # None if the place is never closed
-    source: Source
+class _Field(Struct):
+    """An answer in a JSON object."""
+
+    value_start: int
+    rank: int  # the lowest counts: the least nested, and among those a "final answer"
+    is_second_guess: bool  # such as "alternative_answer"
 
 
 def find_places(text: str, cut: bool) -> list[Place]:
     """The places in order, without those that lie inside another."""
-    found = [Place(*box, Source.BOX) for box in boxes(text)] if "\\" in text else []
+    found = boxes(text) if "\\" in text else []
     enclosing = list(_tags(text, cut)) if "<" in text else []
-    if "{" in text and _HAS_KEY.search(text):
+    if "{" in text and _OPENS_OBJECT.search(text):
         enclosing += _json_fields(text, cut)
-    if not enclosing:
-        return found
+    if not (found and enclosing) and len(enclosing) < 2:
+        return found or enclosing
     outermost: list[Place] = []
     for place in sorted(found + enclosing, key=lambda place: (place.start, -place.end)):
         if not outermost or place.start >= outermost[-1].end:
@@ -56,40 +60,49 @@ def _tags(text: str, cut: bool) -> Iterator[Place]:
 
 
 def _json_fields(text: str, cut: bool) -> Iterator[Place]:
-    """A place for each object with an answer. Only the least nested of its fields count."""
+    """A place for each object with an answer."""
     depth = start = 0
-    keys: list[tuple[int, re.Match[str]]] = []
+    fields: list[_Field] = []
     objects = []
-    for token in _BRACE_OR_KEY.finditer(text):
-        if token["open"]:
+    for token in _BRACE_OR_COLON.finditer(text):
+        if token[0] == "{":
             start, depth = start if depth else token.start(), depth + 1
-        elif token["close"] and depth:
-            if not (depth := depth - 1) and keys:
-                objects.append((start, token.end(), keys))
-                keys = []
-        elif depth and token[0][0] != "\\" and _is_key(text, token):
-            keys.append((2 * depth - bool(token["final"]), token))
-    if keys and cut and not _COMPLETE_VALUE.match(text, keys[-1][1].end()):
+        elif token[0] == "}" and depth:
+            if not (depth := depth - 1) and fields:
+                objects.append((start, token.end(), fields))
+                fields = []
+        elif depth and token[0][0] == ":" and (key := _answer_key(text, token.start())):
+            fields.append(_Field(token.end(), 2 * depth - bool(key["final"]), bool(key["other"])))
+    if fields and cut and not _COMPLETE_VALUE.match(text, fields[-1].value_start):
         yield Place(start, len(text), None, Source.JSON)
-    elif keys:
-        objects.append((start, len(text), keys))
-    for start, end, keys in objects[-_MAX_FIELDS:]:
-        best = min(rank for rank, _ in keys)
-        fields = [key for rank, key in keys if rank == best][-_MAX_FIELDS:]
-        values = [
-            _value(text[key.end() : min(end, key.end() + _MAX_VALUE_CHARS)]) for key in fields
-        ]
-        yield Place(start, end, " or ".join(dict.fromkeys(filter(None, values))), Source.JSON)
+    elif fields:
+        objects.append((start, len(text), fields))
+    for start, end, fields in objects[-_MAX_FIELDS:]:
+        yield Place(start, end, _answers(text, end, fields), Source.JSON)
 
 
-def _is_key(text: str, token: re.Match[str]) -> bool:
-    """Whether "answer:" is a key, and not a word in some string."""
-    before = text[max(0, token.start() - 40) : token.start()].rstrip()
-    return token[0][0] in "\"'" or (token[0].islower() and before.endswith(("{", '",', "',")))
+def _answer_key(text: str, colon: int) -> re.Match[str] | None:
+    """The key before a colon, if it is "answer" or the like, and not a word in some string."""
+    nearby = text[max(0, colon - 16) : colon].lower()
+    key = _KEY.search(text, max(0, colon - 24), colon) if "answer" in nearby else None
+    if key is None or key[0][0] in "\"'":
+        return key
+    before = text[max(0, key.start() - 40) : key.start()].rstrip()
+    return key if key[0].islower() and before.endswith(("{", '",', "',")) else None
+
+
+def _answers(text: str, end: int, fields: list[_Field]) -> str:
+    """The values of the best ranked fields and of any second guesses, with "or" between them."""
+    best = min([field.rank for field in fields if not field.is_second_guess], default=0)
+    starts = [field.value_start for field in fields if field.rank == best or field.is_second_guess]
+    values = [_value(text[at : min(end, at + _MAX_VALUE_CHARS)]) for at in starts[-_MAX_FIELDS:]]
+    return " or ".join(dict.fromkeys(filter(None, values)))
 
 
 def _value(text: str) -> str:
     """The JSON value with which the text begins, as text. A number keeps its spelling."""
+    if string := _PLAIN_STRING.match(text):  # nothing to repair, which is slow
+        return normalize(string[1])
     if bare := _BARE_VALUE.match(text):
         return bare[0].strip()
     import json_repair

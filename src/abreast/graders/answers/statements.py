@@ -3,17 +3,25 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import islice
 
 from abreast.graders.answers.languages import LANGUAGES, any_word, is_spaced, words
 from abreast.graders.answers.mention import Statement
+from abreast.graders.answers.normalize import has_other_letters, lower_case
+from abreast.graders.answers.wording import REACH
 
 _MAX_WORDS = 64  # how many uses of a word for "answer" are looked at, from the end of the reply
+_FIRST_STEP = REACH + 50  # so that it also covers the guesses before a closing statement
 _MARKS = r"""[*_ }$"']{0,6}"""
 _COLON = r"(?::|ঃ|(?<=答案)\]|=|[-—]+ |[=-]>|→)"
 
-_WORDS = ["answer", *words("answer"), "#### ", "a: "]
-_ASCII_WORDS = [word for word in _WORDS if word.isascii()]
+_RAREST_FIRST = "#:zqxjkvbpw"
+# Each word follows one of its rarest characters, for which a search is much faster.
+_WORDS = [
+    (next((one for one in _RAREST_FIRST if one in word), word[0]), word)
+    for word in (*words("answer"), "answer", "#### ", "a: ")
+]
+_ASCII_WORDS = [(letter, word) for letter, word in _WORDS if word.isascii()]
+_LONGEST_WORD = max(len(word) for _, word in _WORDS)
 _VERB_COMES_LAST = words("answer", [one for one in LANGUAGES.values() if not one.verb])
 
 _HEADING = re.compile(rf"s?{_MARKS}(?:\([^()\n]{{1,30}}\){_MARKS})?(?:{_COLON}|(?P<alone>\n))")
@@ -36,59 +44,77 @@ _FINAL = re.compile(r"final|最终|最終")
 _SUPPOSING = re.compile(r"\b(?:if|had|unless|otherwise|without)\b[^.!?\n]*$", re.IGNORECASE)
 
 
-def last_statements(text: str, start: int, end: int) -> Iterator[Statement]:
-    """The statements between two positions, last first. What "would be if" comes after the rest."""
-    if end - start < 3:
-        return
-    supposed: list[Statement] = []
-    for word in islice(_last_words(text, start, end), _MAX_WORDS):
-        before = text[max(0, word.start() - 120) : word.start()]
-        if (phrase := _phrase(text, word, before)) is None:
-            continue
-        nearby = before[-16:].lower()
-        if not _WRONG.search(nearby):
+class Statements:
+    """A text's statements. It is searched back from its end, only as far as is asked, and once."""
+
+    def __init__(self, text: str) -> None:
+        self._text, self._searched_from = text, len(text)
+        self._words: list[tuple[int, str]] = []
+
+    def last(self, start: int, end: int) -> Iterator[Statement]:
+        """Those between two positions, last first. What "would be if" comes after the rest."""
+        text, words, supposed = self._text, self._words, []
+        for index in range(_MAX_WORDS):
+            while index == len(words) and self._searched_from > start:
+                self._search_further(start)
+            if index == len(words) or words[index][0] < start:
+                break
+            at, word = words[index]
+            if at >= end or (phrase := _phrase(text, at, word)) is None:
+                continue
+            nearby = text[max(0, at - 16) : at].lower()
+            if _WRONG.search(nearby):
+                continue
             is_final = bool(_FINAL.search(nearby + phrase[0]))
-            found = Statement(word.start(), phrase.end(), phrase.re is _HEADING, is_final)
-            if phrase.lastgroup == "would" and _SUPPOSING.search(before):
+            found = Statement(at, phrase.end(), phrase.re is _HEADING, is_final)
+            if phrase.lastgroup == "would" and _SUPPOSING.search(text, max(0, at - 120), at):
                 supposed.append(found)
             else:
                 yield found
-    yield from supposed
+        yield from supposed
+
+    def _search_further(self, limit: int) -> None:
+        """The steps grow, because the last statement is mostly near the end."""
+        text, end = self._text, self._searched_from
+        start = max(limit, end - max(_FIRST_STEP, 8 * (len(text) - end)))
+        for at, word in reversed(answer_words(text, start, end + _LONGEST_WORD)):
+            if at < end:
+                self._words.append((at, word))
+        self._searched_from = start
 
 
-def _last_words(text: str, start: int, end: int) -> Iterator[re.Match[str]]:
-    """Searches back in growing steps, because the last statement is mostly near the end."""
-    possible, size = _ASCII_WORDS if text.isascii() else _WORDS, 400
-    while end > start:
-        floor = start if end - start <= size else max(start, text.rfind("\n", start, end - size))
-        window = text[floor:end].lower()
-        if present := tuple(filter(window.__contains__, possible)):
-            yield from reversed(list(_any_case(present).finditer(text, floor, end)))
-        end, size = floor, 8 * size
+def answer_words(text: str, start: int, end: int) -> list[tuple[int, str]]:
+    """Where a word for "answer" begins between two positions, and that word in lower case."""
+    window = lower_case(text[start:end])
+    possible = _WORDS if has_other_letters(window) else _ASCII_WORDS
+    present = tuple([word for letter, word in possible if letter in window and word in window])
+    if not present:
+        return []
+    return [(start + word.start(), word[0]) for word in _any_of(present).finditer(window)]
 
 
 @lru_cache(maxsize=256)
-def _any_case(present: tuple[str, ...]) -> re.Pattern[str]:
-    """Spelling out the cases lets the regex engine skip ahead by first letter, which is faster."""
-    cases = dict.fromkeys(case for w in present for case in (w, w.capitalize(), w.upper()))
-    cases.pop("a: ", None)  # only "A: " is short for "Answer: "
-    return re.compile("|".join(map(re.escape, cases)))
+def _any_of(present: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, present)))
 
 
-def _phrase(text: str, word: re.Match[str], before: str) -> re.Match[str] | None:
-    """The rest of the phrase that begins with `word`, if it announces an answer."""
-    starts_line, end = before[-1:] in ("", "\n"), word.end()
-    if word[0] == "#### ":
-        return _GSM8K.match(text, end) if before[-1:] in ("", "\n", " ") else None
-    if word[0] == "A: ":  # after "Q:", and not among the options
-        return _HEADING.match(text, end - 2) if starts_line and "\nB: " not in text else None
-    if is_spaced(word[0]) and before[-1:].isalpha() and is_spaced(before[-1]):
+def _phrase(text: str, start: int, word: str) -> re.Match[str] | None:
+    """The rest of the phrase that begins with `word` at `start`, if it announces an answer."""
+    previous, end = text[start - 1] if start else "\n", start + len(word)
+    if word == "#### ":
+        return _GSM8K.match(text, end) if previous in "\n " else None
+    if word == "a: ":  # after "Q:", and not among the options
+        is_answer = previous == "\n" and text[start] == "A" and "\nB: " not in text
+        return _HEADING.match(text, start + 1) if is_answer else None
+    if previous.isalpha() and is_spaced(word) and is_spaced(previous):
         return None
     if heading := _HEADING.match(text, end):
-        is_title = len(before.rpartition("\n")[2].split()) <= 3
-        return heading if is_title or not heading["alone"] else None
-    if word[0].lower() == "answer":
+        if not heading["alone"]:
+            return heading
+        line = text[max(0, start - 120) : start].rpartition("\n")[2]
+        return heading if len(line.split()) <= 3 else None
+    if word == "answer":
         return _ENGLISH_VERB.match(text, end)
-    if word[0] in _VERB_COMES_LAST:
+    if word in _VERB_COMES_LAST:
         return _OPTIONAL_VERB.match(text, end)
-    return _OTHER_VERB.match(text, end) if len(word[0]) > 1 or word[0] == "답" else None
+    return _OTHER_VERB.match(text, end) if len(word) > 1 or word == "답" else None

@@ -2,17 +2,26 @@
 
 import re
 
+from abreast.graders.answers.keywords import keywords, may_have
 from abreast.graders.answers.languages import any_word, words
 from abreast.graders.answers.mention import Link, Mention, Source
 
 REACH = 300  # how many characters may stand between two guesses
 
-_MARKUP = re.compile(r"\\(?:text\w*|q?quad|mbox|[,;:! ()\[\]${}])|```(?:json)?|[*_$`\"{}~]|\B'|'\B")
-_OR = rf"(?:\bor\b|\bvs\b\.?|\\lor\b|\\vee\b|{any_word('or_')})"
-_AND = rf"(?:\band\b|\bas well as\b|&|{any_word('and_')})"
+# Each alternative begins with a fixed character, which lets the regex engine skip ahead.
+_MARKUP = re.compile(
+    r"\\(?:text\w*|q?quad|mbox|[,;:! ()\[\]${}])|```(?:json)?|'(?:\B|(?<!\w'))"
+    r'|\*|_|\$|`|"|\{|\}|~'
+)
+_SPACES = re.compile("  +")
+_SENTENCE_BREAK = re.compile(r"[.!?]\s|\n")
+# Put before a long list of alternatives, it spares the regex engine most positions.
+OUTSIDE_A_WORD = r"(?![A-Za-z ](?<=[A-Za-z].))"
+_OR = rf"(?:\bor\b|\bxor\b|\bvs\b\.?|\\lor\b|\\vee\b|{any_word('or_')})"
+_AND = rf"(?:\b(?:and|as well as|but also|(?:along|together) with)\b|, plus\b|&|{any_word('and_')})"
 _MAYBE = (
-    r"\b(?:maybe|perhaps|possibly|potentially|alternatively|otherwise|else|if not|failing that"
-    r"|if (?:that|this|it)(?:'s| is) (?:wrong|not right|incorrect)"
+    r"\b(?:maybe|perhaps|possibly|potentially|alternatively|otherwise|else|unless|if not"
+    r"|failing that|if (?:that|this|it)(?:'s| is) (?:wrong|not right|incorrect)"
     r"|(?:it|answer|that|this|but|or) (?:could|might|may|can)(?: \w+){0,3} be"
     r"|(?:could|might|may) also be|(?:second|next|other|another|backup) (?:best )?(?:guess|choice)"
     r"|(?:another|other|alternative)(?: possible| likely)? (?:answer|possibility|candidate)"
@@ -23,16 +32,8 @@ _FILLER = (
     r"|probably|my|final)\b|\b[a-z]\d? ?=|[是为為]|[选選][项項]?)"
 )
 _BEFORE_VALUE = rf"(?:[\s,:(\[-]|{_FILLER})*+$"
-_ENDS_IN_MAYBE = re.compile(rf"(?:{_MAYBE}){_BEFORE_VALUE}")
-_ENDS_IN_ALTERNATIVE = re.compile(rf"(?:{_OR}|{_MAYBE}){_BEFORE_VALUE}")
-_WORD = re.compile("[a-z]+")
-_HEDGE_WORDS = set(  # every phrase of _OR and _MAYBE has one of these
-    _WORD.findall(
-        "or vs lor vee maybe perhaps possibly potentially alternatively otherwise else if failing "
-        "assuming could might may can guess choice another other alternative backup "
-        + " ".join(words("or_") + words("maybe"))
-    )
-)
+_ENDS_IN_MAYBE = re.compile(rf"{OUTSIDE_A_WORD}(?:{_MAYBE}){_BEFORE_VALUE}")
+_ENDS_IN_ALTERNATIVE = re.compile(rf"{OUTSIDE_A_WORD}(?:{_OR}|{_MAYBE}){_BEFORE_VALUE}")
 _HAS_MAYBE = re.compile(_MAYBE)
 # A bare "or" must follow the earlier answer closely, or begin a clause.
 _ENDS_IN_OR = re.compile(rf"(?:^ ?(?:\S+ ){{0,3}}?\S*?|[,;.!?(\n])\s*(?:and/)?{_OR}{_BEFORE_VALUE}")
@@ -44,44 +45,76 @@ _CORRECTION = re.compile(
     re.IGNORECASE,
 )
 _SEPARATOR = (
-    rf"(?:[\s,;/|.!?•+)\]-]|(?<=\n)\(?\w[.)]|(?<= )[a-j]\. |{_AND}|\b(?:option|choice)\b"
-    r"|\b[a-z]\d? ?=)"
+    rf"(?:[\s,;/\\|.!?•+)\]-]|\(\d\d?%\)|(?<=\n)\(?\w[.)]|(?<= )[a-j]\. |{_AND}"
+    r"|\b(?:option|choice)\b|\b[a-z]\d? ?=)"
 )
 _LIST = re.compile(rf"(?P<unit>(?: ?(?!{_AND})[^\W\d]{{1,15}}){{0,2}}?){_SEPARATOR}*+")
 _LIST_OF_ANSWERS = re.compile(rf"(?:[\s,;/|.!?]|{_AND})(?:{_SEPARATOR}|{_FILLER}|[:#>(])*+|")
 _NUMBERED = re.compile(r"(?:case|option|guess|answer|attempt|possibility|candidate) #?\d+")
 _NAME = re.compile(r"(?:(?<![\w)}^])(?P<name>[A-Za-z])(?:_\{?\w{1,3}\}?)?|\S) ?=(?![^=]*[=\n])")
-_DENIAL = re.compile(
-    r"(?:not(?<![a-z]not)|cannot|never|neither|nor(?<![a-z]nor)|rather than|instead of|except"
-    r"|eliminate|rules? out|n't|answer is (?:less|more|greater|fewer) than"
-    rf"|≠|!=|\\neq?|{any_word('not_')})"
-    r"(?:[\s*$(\\]|\b(?:be|equal|to|option|choice|choose|pick)\b)*+$",
+_NOT_CLAIMED = (  # as in "I don't think the answer is" and "Suppose it is"
+    r"\b(?:if|whether|suppose|assume|(?<!no )doubt|(?:false|untrue|not true)(?= that)"
+    r"|(?:some|many|others)(?: \w+){0,2} (?:say|think|believe|claim)"
+    r"|(?:not|\w+n't|might|may|tempt\w+ to) (?:think|believe|say))"
+    r"(?: that)? (?:the (?:\w+ )?answer|it)(?: is| was| were|'s| would be)"
 )
-_DENIAL_PARTS = (  # every phrase of _DENIAL has one of these
-    "no", "n't", "never", "neither", "than", "instead", "except", "eliminate", "rule", "!=", "\\ne",
-    *filter(str.isascii, words("not_")),
-)  # fmt: skip
+_DENIAL = re.compile(
+    r"(?:not(?<![a-z]not)|cannot|never|neither|nor(?<![a-z]nor)|(?:rather|other) than|instead of"
+    r"|except|anything but|eliminate|rules? out|n't"
+    r"|answer(?: is| \w+ be|:)[ *]+(?:at (?:least|most)|(?:no )?(?:less|more|greater|fewer) than)"
+    rf"|≠|!=|\\neq?|{any_word('not_')}|{_NOT_CLAIMED})"
+    r"(?:[\s*$(\\]|\b(?:be|equal|to|option|choice|choose|pick|exactly|possibly)\b)*+$",
+)
+_OPEN_END = re.compile(
+    r"(?:(?<!\)) [a-z]{1,30}+){0,2}?(?:[ *$)]|\\[)\]])*+(?:"
+    r"[ ,(]*+(?:or (?:more|less|fewer|higher|lower|greater|larger|smaller|above|below|over|under)"
+    r"(?! (?:[a-z]+ly|or less)\b)|or (?:some|any)thing else|or (?:some |any |an)other"
+    r"|give or take|plus or minus|and (?:up|above|over|under|below)(?=[).]|$))\b"
+    rf"|at (?:least|most)(?=[).]|$)|[^\W\d]{{0,2}}? ?{any_word('or_more')}(?![\u4e00-\u9fff]))"
+)
+_RANGE = re.compile(r" ?(?:to|through|到|至) ?")
+_CHANGE = re.compile(r"(?<!where )(?<!is )\bfrom$|\b(?:round|add|convert|compar)")
 _POSSIBLE = re.compile(
     r"\)? (?:(?:is|are|being|seems?|would|could|might|may) (?:also|all|both|equally|just as)"
     r"(?: be)? (?:possible|plausible|likely|correct|right|valid|acceptable|a possibility)"
-    r"|(?:also works|works too|is possible too))\s*(?:$|[.!)\n])"
+    r"|(?:also works|works too|is possible too|otherwise))\s*(?:$|[.!)\n])"
 )
 _IF = re.compile(r"\b(?:if|assuming)\b")
+
+# Each phrase of the patterns above has one of these words. Most text has none, and skips them.
+_MAYBE_WORDS = keywords(
+    "maybe perhaps possibly potentially alternatively alternative otherwise else unless not "
+    "wrong incorrect failing be guess choice backup other another",
+    *words("maybe"),
+)
+_HEDGE_WORDS = _MAYBE_WORDS | keywords("or xor vs lor vee", *words("or_"))
+_AFTERTHOUGHT_WORDS = _MAYBE_WORDS | keywords(
+    "possible plausible likely correct right valid acceptable works possibility"
+)
+_QUALIFYING_WORDS = _HEDGE_WORDS | keywords(
+    "if assuming cannot never neither nor t than instead except anything eliminate out ne neq "
+    "least most whether suppose assume doubt false untrue say think believe claim",
+    *words("not_"),
+)
 
 
 def link_between(text: str, first: Mention, second: Mention) -> Link | None:
     """How two neighbouring mentions are joined. None if they are unrelated, or one is corrected."""
-    are_boxes = first.source is second.source is Source.BOX
     if second.start - first.end > REACH:
+        are_boxes = first.source is second.source is Source.BOX
         return Link.PARTS if are_boxes and not has_correction(text, first, second.start) else None
     gap = plain(text[first.end : second.start])
-    may_hedge = _may_hedge(gap)
-    if may_hedge and _ENDS_IN_MAYBE.search(gap):
+    has_hedge = may_hedge(gap)
+    if has_hedge and _ENDS_IN_MAYBE.search(gap):
         return Link.MAYBE
-    if _CORRECTION.search(gap):
-        return None
-    is_marked = [mention.source is not Source.PROSE for mention in (first, second)]
-    if may_hedge and _ENDS_IN_OR.search(gap):
+    link = _link(text, first, second, gap, has_hedge)
+    return None if link is None or _CORRECTION.search(gap) else link
+
+
+def _link(text: str, first: Mention, second: Mention, gap: str, has_hedge: bool) -> Link | None:
+    """How two mentions are joined by the plain words in `gap`, if those correct neither."""
+    is_marked = [first.source is not Source.PROSE, second.source is not Source.PROSE]
+    if has_hedge and _ENDS_IN_OR.search(gap):
         # In "3 rows of 4, or \boxed{12}" and "x = -2 or x = \boxed{5}", the box picks one.
         if is_marked == [False, True] and re.search("[,=]", gap):
             return None
@@ -89,26 +122,43 @@ def link_between(text: str, first: Mention, second: Mention) -> Link | None:
         return None if is_working else Link.OR
     if is_marked == [False, True]:
         return None
-    if may_hedge and all(is_marked) and _HAS_MAYBE.search(re.split(r"[.!?]\s", gap)[-1]):
+    if has_hedge and all(is_marked) and _HAS_MAYBE.search(re.split(r"[.!?]\s", gap)[-1]):
         return Link.MAYBE
+    if _RANGE.fullmatch(gap) and not _CHANGE.search(sentence_before(text, first.start)):
+        return Link.OR  # "7 to 9", but not "it rose from 7 to 9"
     if all(is_marked) and is_possible_too(text, second):
         return Link.MAYBE
-    if may_hedge and all(is_marked) and _are_cases(text, first, second):
+    if all(is_marked) and _IF.search(gap) and _are_cases(text, first, second):
         return Link.OR
     if _is_list(text, first, second, gap):
         names = {_name(text, first), _name(text, second)} - {None}
         return Link.PARTS if "" in names or len(names) > 1 else Link.AND
-    return Link.PARTS if are_boxes else None
+    return Link.PARTS if first.source is second.source is Source.BOX else None
 
 
 def ends_in_alternative(text: str, position: int) -> bool:
     """Whether a word such as "or" or "maybe" leads up to `position`."""
     lead = text[max(0, position - 60) : position]
-    return _may_hedge(lead) and _ENDS_IN_ALTERNATIVE.search(plain(lead)) is not None
+    return may_hedge(lead) and _ENDS_IN_ALTERNATIVE.search(plain(lead)) is not None
 
 
 def ends_in_maybe(text: str) -> bool:
-    return _may_hedge(text) and _ENDS_IN_MAYBE.search(plain(text)) is not None
+    return may_have(text, _MAYBE_WORDS) and _ENDS_IN_MAYBE.search(plain(text)) is not None
+
+
+def may_hedge(text: str) -> bool:
+    """False if the text surely has no word such as "or" or "maybe"."""
+    return may_have(text, _HEDGE_WORDS)
+
+
+def may_qualify(text: str) -> bool:
+    """False if the text surely has no word that hedges or denies."""
+    return may_have(text, _QUALIFYING_WORDS) or "≠" in text or "!=" in text
+
+
+def may_have_afterthought(text: str) -> bool:
+    """False if the text surely has no phrase such as "it may be" or "is also possible"."""
+    return may_have(text, _AFTERTHOUGHT_WORDS)
 
 
 def is_possible_too(text: str, mention: Mention) -> bool:
@@ -123,14 +173,18 @@ def has_correction(text: str, mention: Mention, end: int) -> bool:
 
 def is_denied(text: str, start: int) -> bool:
     """Whether what begins at `start` is said not to be the answer."""
-    lead = text[max(0, start - 30) : start].lower()
-    may_deny = not lead.isascii() or any(map(lead.__contains__, _DENIAL_PARTS))
-    return may_deny and _DENIAL.search(lead) is not None
+    lead = text[max(0, start - 60) : start].lower()
+    return may_qualify(lead) and _DENIAL.search(lead) is not None
+
+
+def is_open_ended(text: str, mention: Mention) -> bool:
+    """Whether words such as "or more" and "or something else" follow a mention."""
+    return _OPEN_END.match(text, mention.end) is not None
 
 
 def plain(text: str) -> str:
     """Words and punctuation alone, in lower case."""
-    return re.sub(" +", " ", _MARKUP.sub("", text)).lower()
+    return _SPACES.sub(" ", _MARKUP.sub("", text)).lower()
 
 
 def following(text: str, mention: Mention) -> str:
@@ -140,12 +194,7 @@ def following(text: str, mention: Mention) -> str:
 
 def sentence_before(text: str, position: int) -> str:
     """The plain words from the start of a sentence up to `position`."""
-    return re.split(r"[.!?]\s|\n", plain(text[max(0, position - 100) : position]))[-1].strip()
-
-
-def _may_hedge(text: str) -> bool:
-    """A quick test that most text fails, to spare it the slow patterns."""
-    return not text.isascii() or not _HEDGE_WORDS.isdisjoint(_WORD.findall(text.lower()))
+    return _SENTENCE_BREAK.split(plain(text[max(0, position - 100) : position]))[-1].strip()
 
 
 def _are_cases(text: str, *mentions: Mention) -> bool:
@@ -159,14 +208,22 @@ def _are_cases(text: str, *mentions: Mention) -> bool:
 def _is_list(text: str, first: Mention, second: Mention, gap: str) -> bool:
     if first.source is not Source.PROSE and _LIST_OF_ANSWERS.fullmatch(_NUMBERED.sub("", gap)):
         return True
-    lead, other_lead = (sentence_before(text, mention.start) for mention in (first, second))
-    if lead and lead == other_lead and gap.rstrip().endswith(lead):  # "It is 7. It is 9."
-        return len(gap.split()) <= len(lead.split()) + 3
+    if _repeats_sentence(text, first, gap):
+        return True
     if not (listed := _LIST.fullmatch(gap)):
         return False
-    if first.source is Source.PROSE and re.search(r"[.!?]\s|\n", gap) and re.search(r"\w\w", lead):
-        return False  # the first ends a sentence that is about something else
+    ends_sentence = first.source is Source.PROSE and _SENTENCE_BREAK.search(gap)
+    if ends_sentence and re.search(r"\w\w", sentence_before(text, first.start)):
+        return False  # that sentence is about something else
     return plain(text[second.end : second.end + 40]).startswith(listed["unit"])
+
+
+def _repeats_sentence(text: str, first: Mention, gap: str) -> bool:
+    """Whether `gap` ends with the words that led up to `first`, as in "It is 7. It is 9"."""
+    *ending, lead = _SENTENCE_BREAK.split(gap)
+    if not ending or len(" ".join(ending).split()) > 3:
+        return False
+    return bool(lead := lead.strip()) and lead == sentence_before(text, first.start)
 
 
 def _name(text: str, mention: Mention) -> str | None:

@@ -62,7 +62,10 @@ _REWRITES = [
         (r"(?<![\\a-zA-Z])(pi|sin|cos|tan|log|ln|exp)(?![a-zA-Z])", r"\\\1 "),
         (r"(?<![\\a-zA-Z])inf(?:inity)?\b", r"\\infty "),
         (r"\^ ?(-?\d+\.\d+|-\d+|\d\d+)", r"^{\1}"),
-        (r"(?<=\d) x (?=\d)", r" \\times "),
+        (r"(?<=\d) (?:x|times) (?=\d)", r" \\times "),
+        (r"(?<=\d) plus (?=\d)", " + "),
+        (r"(?<=\d) minus (?=\d)", " - "),
+        (r"(?<=\d) divided by (?=\d)", " / "),
         (r"^(-?[\d.]+)[eE]\+?(-?\d+)$", r"\1 \\times 10^{\2}"),
         (r" *(?:\\?%|\\text\{ ?(?:percent|\\?%) ?\}|\bper ?cent\b)", r"\\%"),
     )
@@ -85,6 +88,7 @@ _LAST_UNIT = re.compile(
 _NOT_UNITS = re.compile(
     r"squared|cubed|factorial|hundred|dozen|hal(?:f|ves)|(?:third|fourth|fifth|tenth)s?"
     r"|[ie]|[abcnpqrxyz]{2,3}|.*\b(?:not|wrong|maybe)\b.*"
+    r"|.*\b(?:or|and|to|through|if|unless)\b.*\d(?! ?(?:d\.?p|s\.?f|decimal|significant)).*"
 )
 
 

@@ -12,6 +12,7 @@ from abreast.graders.answers.languages import LANGUAGES, words
 from abreast.graders.answers.mention import Answer, Source
 from abreast.graders.answers.normalize import normalize, strip_markup
 from abreast.graders.grader import NO_ANSWER, NO_LABEL, SEVERAL_ANSWERS, GraderCapabilities, Score
+from abreast.graders.math.closing_box import closing_integer
 from abreast.graders.math.comparison import Comparison
 from abreast.graders.math.formula import is_formula
 from abreast.graders.math.mentions import with_directed_delimiters
@@ -24,10 +25,11 @@ from abreast.reasoning import strip_end_tokens, strip_reasoning
 from abreast.row import Response, Row
 
 # Raise it when a verdict can change, here or in answer extraction, so that runs are graded again.
-_RULES_VERSION = 3
-_INTEGER = re.compile(r"-?[0-9]{1,30}")
+_RULES_VERSION = 4
+_INTEGER = re.compile(r"-?(?:[0-9]{1,30}|[1-9][0-9]{0,2}(?:,[0-9]{3}){1,9})")
 _ARITHMETIC = re.compile(
-    r"[-(\d. ]*[\d)] *(?:[-+*×÷]|\\times|\\cdot|\\div)[-+*×÷/()\d. ]+"  # noqa: RUF001
+    r"[-(\d. ]*[\d)] *(?:[-+*×÷]|\\times|\\cdot|\\div|plus|minus|times|divided by)"  # noqa: RUF001
+    r"[-+*×÷/()\d. ]+"  # noqa: RUF001
 )
 _LIST_OF_ONE = re.compile(r"""\[["']([^"']+)["']\]""")  # some RL sets keep labels as JSON text
 _DIGIT = re.compile(r"\d")
@@ -78,14 +80,16 @@ class MathGrader:
 
     async def _grade(self, row: Row, response: Response, labels: list[str]) -> Score:
         text = normalize(strip_reasoning(response.text, response.cut))
-        text = with_directed_delimiters(with_symbols(text))
         if not all(map(_INTEGER.fullmatch, labels)):
-            return await self._grade_any(row, response, text, list(map(_label_formula, labels)))
-        answer = find_answer(text, _NUMBER_READER, response.cut)
+            labels = list(map(_label_formula, labels))
+            return await self._grade_any(row, response, _as_math(text), labels)
+        if given := closing_integer(text):
+            return _score_integer(given, labels)
+        answer = find_answer(_as_math(text), _NUMBER_READER, response.cut)
         if answer is None or _is_unsolved(answer):
             return NO_ANSWER
-        if len(answer.values) == 1 and _INTEGER.fullmatch(given := answer.values[0]):  # most are
-            return Score(float(int(given) in map(int, labels)), given, canonical=str(int(given)))
+        if len(answer.values) == 1 and _INTEGER.fullmatch(answer.values[0]):
+            return _score_integer(answer.values[0], labels)
         return await _score(answer, self._comparison(labels, text), labels)
 
     async def _grade_any(self, row: Row, response: Response, text: str, labels: list[str]) -> Score:
@@ -113,6 +117,19 @@ class MathGrader:
             return NO_ANSWER
         is_right, canonical = await self._workers.call("compare_strictly", labels, box)
         return Score(float(is_right), box, canonical=canonical)
+
+
+def _as_math(text: str) -> str:
+    return with_directed_delimiters(with_symbols(text))
+
+
+def _score_integer(given: str, labels: list[str]) -> Score:
+    value = _integer(given)
+    return Score(float(value in map(_integer, labels)), given, canonical=str(value))
+
+
+def _integer(text: str) -> int:
+    return int(text.replace(",", ""))
 
 
 async def _score(answer: Answer, comparison: Comparison, labels: list[str]) -> Score:
@@ -152,7 +169,7 @@ def _of_the_labels_kind(answer: Answer, labels: list[str]) -> Answer:
     if len(letters) != 1 or len(answer.values) != 2:
         return answer
     others = tuple(value for value in answer.values if value not in letters)
-    return answer._replace(values=letters if all(map(_LETTER.fullmatch, labels)) else others)
+    return replace(answer, values=letters if all(map(_LETTER.fullmatch, labels)) else others)
 
 
 def _math_verify_version(grader: str) -> str:

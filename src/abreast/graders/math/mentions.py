@@ -2,8 +2,10 @@
 # ruff: noqa: RUF001
 
 import re
+from collections.abc import Iterator
 
 from abreast.graders.answers.mention import Link, Mention
+from abreast.graders.answers.wording import OUTSIDE_A_WORD
 from abreast.graders.math.formula import THOUSANDS, is_formula
 from abreast.graders.math.units import SCALES, UNITS
 
@@ -21,6 +23,7 @@ _ATOMS = (
     r"\\(?!text|mbox|q?quad|end|approx)[a-zA-Z]+(?: (?=[\d{\\]))?",  # a LaTeX command
     r"\{(?:[^{}]|\{[^{}]{0,200}\}){0,200}\}",  # its argument
     r"\\?[$€£¥₹](?=[\d.])| ?\\?%|[π√∛∞°¼-¾⅐-⅞²³¹⁰-⁹⁻]",  # a symbol
+    r"(?<=\d) (?:squared|cubed|factorial)(?! [a-z])",  # an operator in words
     r"(?<=\d) (?=[π√]|\\[fsp]|pi\b)",  # the space in "6 √5"
     r"(?<![A-Za-z'])(?:sqrt|pi|sin|cos|tan|log|ln|[A-Za-z])(?![A-Za-zÀ-ɏ']|\.[a-z]\.)",  # a name
     r"[(\[](?:[^()\[\]\nA-Za-z]|\\[a-z]+|sqrt|pi|[A-Za-z](?![A-Za-z])"
@@ -29,17 +32,18 @@ _ATOMS = (
 _TERM = f"(?:{'|'.join(_ATOMS)}){{1,40}}+"
 _OPERATOR = (
     r"(?: ?(?:[<>!]?=|[-+/^_×÷·±<>≤≥≠≈∪]|\\(?:times|cdot|div|pm|approx|[lg]eq?)\b) ?"
-    r"|\*\*?(?![ *])| \* | x (?=\d))"
+    r"|\*\*?(?![ *])| \* | (?:x|plus|minus|times|divided by) (?=\d))"
 )
 _UNITS = sorted([*(name for name in UNITS if name != "in"), "percent"], key=len, reverse=True)
 _UNIT = rf"(?: ?(?:{'|'.join(SCALES)}))?(?: ?(?:{'|'.join(_UNITS)})(?![A-Za-z])[²³]?)?"
 _ROUGHLY = r"(?:(?:about|approximately|roughly|around) (?=[\d$\\*])(?:\*\*)?|[≈~] ?)"
 _MENTION = re.compile(
-    r"\\\((?P<inline>(?:[^\\]|\\[^()]){1,2000}+)\\\)"
+    rf"{OUTSIDE_A_WORD}"
+    r"(?:\\\((?P<inline>(?:[^\\]|\\[^()]){1,2000}+)\\\)"
     r"|\\\[(?P<display>(?:[^\\]|\\[^\[\]]){1,2000}+)\\\]"
     r"|(?:[Ss]tep|[Cc]ase|[Pp]art|[Ff]igure|[Tt]able) #?\d+"  # matched only to be skipped
     rf"|{_ROUGHLY}?(?<![A-Za-z\d])"
-    rf"(?P<bare>(?:(?<![\w)])[-±])?{_TERM}(?:{_OPERATOR}-?{_TERM}){{0,60}}+{_UNIT})"
+    rf"(?P<bare>(?:(?<![\w)])[-±])?{_TERM}(?:{_OPERATOR}-?{_TERM}){{0,60}}+{_UNIT}))"
 )
 _NUMBERING = re.compile(r"^[ *#]{0,6}\d{1,2}[.)] \S", re.MULTILINE)
 _OR = re.compile(
@@ -56,19 +60,15 @@ def with_directed_delimiters(text: str) -> str:
     return _MATH_OR_PRICE.sub(_directed, text) if "$" in text else text
 
 
-def find_mentions(text: str, start: int, end: int) -> list[Mention]:
+def find_mentions(text: str, start: int, end: int) -> Iterator[Mention]:
     """The numbers and formulas between two positions, each with its unit if that is known."""
-    found = []
     for match in _MENTION.finditer(text, start, end):
         formula = match["inline"] or match["display"]
         if formula and not is_formula(formula.replace("\n", " ")) and " " in formula:
-            found += find_mentions(text, match.start() + 2, match.end() - 2)
+            yield from find_mentions(text, match.start() + 2, match.end() - 2)
         elif formula or (HAS_VALUE.search(match["bare"] or "") and not _is_numbering(match)):
             rough = r"\approx " if match["bare"] and match.start("bare") > match.start() else ""
-            found.append(
-                formula_mention(match.start(), match.end(), formula or rough + match["bare"])
-            )
-    return found
+            yield formula_mention(match.start(), match.end(), formula or rough + match["bare"])
 
 
 def _is_numbering(match: re.Match[str]) -> bool:

@@ -2,25 +2,29 @@
 # ruff: noqa: RUF001
 
 import re
+from collections.abc import Iterator
 from itertools import pairwise
+
+from msgspec.structs import replace
 
 from abreast.graders.answers import wording
 from abreast.graders.answers.mention import Link, Mention, Source, Statement
 from abreast.graders.answers.normalize import strip_markup
 from abreast.graders.math.formula import is_formula
 from abreast.graders.math.mentions import HAS_VALUE, find_mentions, formula_mention
+from abreast.graders.math.qualifiers import is_only_related, is_rejected
 from abreast.graders.math.spelling import spelled_number
 
-_RANGE = re.compile(r" to \$?(\d[\d.,]*+)(?! decimal| significant)")
-_DIGIT = re.compile(r"[\dπ∞¼-¾⅐-⅞]|\\[(\[]")
+_DIGIT = re.compile(r"[\dπ∞¼-¾⅐-⅞]|\\(?:[(\[]|pi|infty|frac|sqrt)|\bpi\b")
 _SENTENCE_END = re.compile(r"[.!?](?:\*\*)?(?:\s|$)|\n")
 _BEFORE_VALUE = re.compile(
-    r"""(?:[\s*_:`"'}>=]|\\[,;! ]|\$(?![\d.])|- (?=\D)|(?:therefore|thus|then|exactly|simply|just"""
-    r"|indeed|clearly|still|actually|either|equal to|(?:most )?(?:likely|probably)"
-    r"|(?:somewhere |anywhere )?from(?= \$?\d[\d.,]*+ to ))\b,?)*+"
+    r"""(?:[\s*_:`"'}=]|(?<=[\n=>-])>|\\[,;! ]|\$(?![\d.])|- (?=\D)|(?:therefore|thus|then"""
+    r"|exactly|simply|just|indeed|clearly|still|actually|either|equal to"
+    r"|(?:most )?(?:likely|probably)|(?:somewhere |anywhere )?from(?= \$?\d[\d.,]*+ to ))\b,?)*+"
 )
 # Text without words may still be several sentences, equations, or a number and a remark.
 _SEVERAL = re.compile(r"\. |^#|^[A-Z]: |=[^=,]*, [^=]*=|\d \(")
+_EQUAL_NUMBERS = re.compile(r"-?[\d.]++(?: ?= ?-?[\d.]++)++")
 _DISPLAY = re.compile(r"\\\[.{1,2000}?\\\]", re.DOTALL)
 _EXPLANATION = re.compile(
     r"\n\W*(?:explanation|reason|verif|check|note|solution|step|Q:|question)", re.I
@@ -51,6 +55,8 @@ class MathReader:
         self._takes_list, self._takes_symbols = takes_list, takes_symbols
 
     def whole(self, text: str, source: Source) -> Mention | None:
+        if source is Source.BOX and _EQUAL_NUMBERS.fullmatch(text):  # "7 = 9" is two guesses
+            return Mention(0, len(text), tuple(text.replace("=", " ").split()), link=Link.OR)
         if source is Source.BOX or (text.isdigit() and text.isascii()):
             return formula_mention(0, len(text), text)
         if len(text) > _MAX_FORMULA_CHARS:
@@ -69,11 +75,11 @@ class MathReader:
             return Mention(start, start + len(number), (number,))  # as most replies end
         end = _sentence_end(text, start)
         if whole := self.whole(text[start:end], Source.STATEMENT):
-            found = whole._replace(start=start, end=end)
-        elif (mentions := self.mentions(text, start, end)) and mentions[0].start <= start + 1:
+            found = replace(whole, start=start, end=end)
+        elif (mentions := [*self.mentions(text, start, end)]) and mentions[0].start <= start + 1:
             found = _end_of_calculation(text, mentions)
-            if upper := _RANGE.match(text, found.end):
-                found = found._replace(values=(*found.values, upper[1]), link=Link.OR)
+            if is_rejected(text, found):
+                return None
         else:
             found = None
         is_working = found is None or ("=" in found.values[0] and "=" in text[end : end + 200])
@@ -88,17 +94,18 @@ class MathReader:
             return found
         return None if cut else self._closing(text, 0)  # the last number of unfinished work is none
 
-    def mentions(self, text: str, start: int, end: int) -> list[Mention]:
-        return find_mentions(text, start, end)
+    def mentions(self, text: str, start: int, end: int) -> Iterator[Mention]:
+        return find_mentions(text, start, end) if _DIGIT.search(text, start, end) else iter(())
 
     def _closing(self, text: str, start: int) -> Mention | None:
-        """What the last sentence that has a number or formula is about."""
+        """What the last sentence that has a number or formula, and is no question, is about."""
         end = len(text)
         for _ in range(_MAX_SENTENCES):
             if end <= start:
                 break
             begin = max(start, _sentence_start(text, end))
-            mentions = self.mentions(text, begin, end) if _DIGIT.search(text, begin, end) else []
+            is_question = text[begin:end].rstrip("* ").endswith("?")
+            mentions = [] if is_question else list(self.mentions(text, begin, end))
             if any(self._takes_symbols or HAS_VALUE.search(m.values[0]) for m in mentions):
                 return _subject(text, begin, mentions)
             end = begin - 1
@@ -107,11 +114,23 @@ class MathReader:
 
 def _subject(text: str, start: int, mentions: list[Mention]) -> Mention | None:
     """The last of a sentence's mentions that is no mere detail. One in bold goes first."""
-    mentions = [mention for mention in mentions if not wording.is_denied(text, mention.start)]
     bold = [mention for mention in mentions if text.count("**", start, mention.end) % 2]
-    candidates = (bold or mentions)[-16:]
-    main = (mention for mention in reversed(candidates) if not _is_detail(text, start, mention))
-    return next(main, candidates[-1] if candidates else None)
+    for candidates in (bold, mentions):
+        detail = None
+        for mention in reversed(candidates[-16:]):
+            if _is_ruled_out(text, mention):
+                continue
+            if not _is_detail(text, start, mention):
+                return mention
+            detail = detail or mention
+        if detail:
+            return detail
+    return None
+
+
+def _is_ruled_out(text: str, mention: Mention) -> bool:
+    is_denied = wording.is_denied(text, mention.start)
+    return is_denied or is_only_related(text, mention) or is_rejected(text, mention)
 
 
 def _is_detail(text: str, start: int, mention: Mention) -> bool:
@@ -147,7 +166,7 @@ def _sentence_end(text: str, start: int) -> int:
 def _sentence_start(text: str, end: int) -> int:
     """Where the sentence that runs up to `end` begins. A displayed formula is never split."""
     floor = max(0, end - _MAX_FORMULA_CHARS)
-    start = max(floor - 1, text.rfind("\n", floor, end - 1), text.rfind(". ", floor, end - 1)) + 1
+    start = max(floor - 1, *[text.rfind(mark, floor, end - 1) for mark in ("\n", ". ", "? ")]) + 1
     opening = text.rfind("\\[", floor, start)
     is_inside = opening >= 0 and text.find("\\]", opening, start) < 0 <= text.find(
         "\\]", start, end

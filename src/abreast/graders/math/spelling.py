@@ -15,7 +15,7 @@ _SPELLED = re.compile(
 # "Minus" is a sign only after a verb or a colon. Elsewhere it subtracts.
 _SIGN = re.compile(r"(?:[Nn]egative |(?:(?<=is )|(?<=: ))minus |(?<=[是为為于:])[负負])(?=\$?\d)")
 _HALF = re.compile(r"(?<=\d) and a half\b")
-_SUBSCRIPT = re.compile("(?<=[a-z])[₀-₉](?= ?=)")
+_SUBSCRIPT = re.compile("[₀-₉](?<=[a-z].)(?= ?=)")
 
 
 def spelled_number(text: str) -> str | None:
@@ -29,6 +29,6 @@ def with_symbols(text: str) -> str:
     """The text with -5 for "negative 5", 2 1/2 for "2 and a half", and x_1 for x₁."""
     if not text.isascii():
         text = _SUBSCRIPT.sub(lambda digit: f"_{ord(digit[0]) - ord('₀')}", text)
-    if "egative " in text or "minus " in text or not text.isascii():
+    if "egative " in text or "minus " in text or "负" in text or "負" in text:
         text = _SIGN.sub("-", text)
     return _HALF.sub(" 1/2", text) if " and a half" in text else text

@@ -2,13 +2,21 @@
 
 import re
 
+from msgspec.structs import replace
+
 from abreast.graders.answers import wording
 from abreast.graders.answers.find import find_answer
 from abreast.graders.answers.languages import any_word
 from abreast.graders.answers.mention import Link, Mention, Source, Statement
-from abreast.graders.answers.normalize import EMOJI, normalize, strip_markup, without_latex_styles
+from abreast.graders.answers.normalize import (
+    EMOJI,
+    lower_case,
+    normalize,
+    strip_markup,
+    without_latex_styles,
+)
 from abreast.graders.grader import NO_ANSWER, SEVERAL_ANSWERS, Score
-from abreast.graders.rules.letters import Options, lower_case
+from abreast.graders.rules.letters import Options
 from abreast.graders.rules.likelihood import grade_likelihoods
 from abreast.reasoning import strip_reasoning
 from abreast.row import LETTERS, Response, Row
@@ -96,7 +104,7 @@ class _ChoiceReader:
         start = _skip_marks(text, statement.end)
         line = text[start : start + _ENDING_CHARS].partition("\n")[0]
         if spelled := self.whole(line, Source.STATEMENT):
-            return spelled._replace(start=start, end=start + len(line))
+            return replace(spelled, start=start, end=start + len(line))
         if not statement.is_heading or cut or not statement.end:
             return None
         return self._closing_phrase(text[: start + len(line)], start)
@@ -143,7 +151,7 @@ class _ChoiceReader:
 
     def _leads_its_line(self, text: str, found: Mention, rest: str) -> bool:
         """Whether a letter is followed by an explanation or more options, and not by a remark."""
-        others = self.mentions(text, found.end, found.end + len(rest))
+        others = list(self.mentions(text, found.end, found.end + len(rest)))
         if others and wording.link_between(text, found, others[0]) is not None:
             return bool(_ONLY_MARKS.fullmatch(text[others[-1].end : found.end + len(rest)]))
         is_lettered = text[found.start : found.start + 2].strip("([").upper()[:1] in found.values
@@ -154,7 +162,7 @@ class _ChoiceReader:
 
     def _closing_phrase(self, text: str, start: int) -> Mention | None:
         """An option with which the reply ends, as in "So the best conductor is **C. Copper**"."""
-        mentions = self.mentions(text, start, len(text))
+        mentions = list(self.mentions(text, start, len(text)))
         if not mentions or not _ONLY_MARKS.fullmatch(text, mentions[-1].end):
             return None
         first = mentions.pop()
@@ -171,7 +179,7 @@ class _ChoiceReader:
         """All the options called right, as in "B is correct", since the last conclusion."""
         found: Mention | None = None
         for phrase in list(_IS_RIGHT.finditer(text))[-16:]:
-            before = self.mentions(text, max(0, phrase.start() - 200), phrase.start() + 2)
+            before = list(self.mentions(text, max(0, phrase.start() - 200), phrase.start() + 2))
             if not before or not -2 <= phrase.start() - before[-1].end < 3:
                 continue
             option, lead = before[-1], wording.sentence_before(text, before[-1].start)
@@ -179,7 +187,7 @@ class _ChoiceReader:
                 continue
             is_conclusion = re.match(r"(?:so|thus|therefore|hence|wait|actually|no)\b", lead)
             earlier = () if found is None or is_conclusion else found.values
-            found = option._replace(values=tuple(dict.fromkeys((*earlier, *option.values))))
+            found = replace(option, values=tuple(dict.fromkeys((*earlier, *option.values))))
         return found
 
 

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator
 
 from abreast.graders.answers import wording
 from abreast.graders.answers.boxes import last_box
@@ -15,12 +16,14 @@ from abreast.row import Response, Row
 
 _LINE = re.compile(r"\}?[\s*_]*+(\$\$.{1,2000}?\$\$|\\\[.{1,2000}?\\\]|[^\n]{1,2000})", re.DOTALL)
 _FIRST_SENTENCE = re.compile(r"(.+?)(?:[.!] |,? because )(?=(?:[^\s.,]+ ){3}|[^\s.,]{8})")
+_NEXT_CLAUSE = re.compile(r"[.!?;] | because ")
 _MORE = re.compile(rf"[.!?;] |,? or |{any_word('or_')}")
 _CLAUSE = re.compile(r"[^\n.,;!?()]+")
 _BEFORE_OR = re.compile(r"(?<!\S)(\w\S*) or\W*$")
-_POLITE_ENDING = re.compile(r"(?:です|입니다| है|!)$")
+_POLITE_ENDING = re.compile(r"です$|입니다$| है$|!$")
+_VERDICTS = {"yes", "no", "true", "false"}
 # As in "Yes, there is a dog", unless another verdict follows, as in "Yes, or maybe no".
-_VERDICT = "(?:yes|no|true|false)"
+_VERDICT = f"(?:{'|'.join(sorted(_VERDICTS))})"
 _VERDICT_AND_REMARK = re.compile(
     rf"\W{{0,3}}({_VERDICT})\**(?:[,.!:;\n]| [—-])(?!.*\b(?!\1){_VERDICT}\b(?! \w))",
     re.IGNORECASE | re.DOTALL,
@@ -34,18 +37,18 @@ def grade_exact(row: Row, response: Response) -> Score:
         return Score(1.0, text, canonical=form)
     if (answer := find_answer(text, _TextReader(labels), response.cut)) is None:
         return NO_ANSWER
-    forms = list(dict.fromkeys(map(canonical, answer.values)))
-    if len(forms) > 1 and not labels.issuperset(forms):
+    first, *others = forms = dict.fromkeys(map(canonical, answer.values))
+    if others and not labels.issuperset(forms):
         together = ", ".join(forms)
         is_right = answer.link <= Link.AND and together in labels
         return Score(1.0, together) if is_right else SEVERAL_ANSWERS
-    return Score(float(forms[0] in labels), answer.values[0], canonical=forms[0])
+    return Score(float(first in labels), answer.values[0], canonical=first)
 
 
 def canonical(text: str) -> str:
     """The form in which two normalized texts are compared."""
-    if text.isascii() and text.isalnum():
-        return text.lower()
+    if text.isascii() and (words := text.removesuffix(".")).replace(" ", "").isalnum():
+        return " ".join(words.lower().split())
     bare = strip_markup(without_latex_styles(unicodedata.normalize("NFKC", text)))
     bare = strip_markup(bare.strip("\"'")).strip("\"'")
     return " ".join(bare.casefold().split()).removesuffix(".") or text.strip()
@@ -66,34 +69,42 @@ class _TextReader:
     def stated(self, text: str, statement: Statement, cut: bool) -> Mention | None:
         if not (line := _LINE.match(text, statement.end)):
             return None
-        sentence = _FIRST_SENTENCE.match(line[1])
-        if verdict := self._verdict(text, line.start(1)):
-            return verdict
-        for stated in (line[1], sentence and sentence[1]):
-            value = _POLITE_ENDING.sub("", (stated or "").rstrip(". "))
-            if stated and canonical(value) in self._labels:
-                return Mention(line.start(1), line.start(1) + len(stated), (value,))
-        more = _MORE.search(text, line.start(1), line.end())  # where another guess may follow
-        return Mention(line.start(1), more.start() if more else line.end(), (line[1],))
+        start, stated = line.start(1), line[1]
+        if found := self._verdict(text, start) or self._label(start, stated):
+            return found
+        if not _NEXT_CLAUSE.search(stated) and not wording.may_hedge(stated):
+            return Mention(start, line.end(), (stated,))
+        sentence = _FIRST_SENTENCE.match(stated)
+        if sentence and (found := self._label(start, sentence[1])):
+            return found
+        more = _MORE.search(text, start, line.end())  # where another guess may follow
+        return Mention(start, more.start() if more else line.end(), (stated,))
 
     def unmarked(self, text: str, cut: bool) -> Mention:
         return self._verdict(text, 0) or Mention(0, len(text), (text,))
 
+    def _label(self, start: int, stated: str) -> Mention | None:
+        value = _POLITE_ENDING.sub("", stated.rstrip(". "))
+        is_label = canonical(value) in self._labels
+        return Mention(start, start + len(stated), (value,)) if is_label else None
+
     def _verdict(self, text: str, start: int) -> Mention | None:
         """The first word, if the question is one of yes or no and the rest only explains it."""
-        is_asked = self._labels <= {"yes", "no", "true", "false"}
+        is_asked = self._labels <= _VERDICTS
         found = _VERDICT_AND_REMARK.match(text, start) if is_asked else None
         return Mention(start, found.end(1), (found[1],)) if found else None
 
-    def mentions(self, text: str, start: int, end: int) -> list[Mention]:
+    def mentions(self, text: str, start: int, end: int) -> Iterator[Mention]:
         """Only what follows a word such as "or" or "maybe", or goes before it."""
-        found = []
+        if not wording.may_hedge(text[start:end]):
+            return
         for clause in _CLAUSE.finditer(text, start, end):
-            words = [word.start() for word in re.finditer(r"\S+", clause[0])]
-            leads = [at for at in words[-4:] if wording.ends_in_alternative(clause[0], at)]
+            if not wording.may_hedge(clause[0]):
+                continue
+            words = [word.start() for word in re.finditer(r"\S+", clause[0])][-4:]
+            leads = [at for at in words if wording.ends_in_alternative(clause[0], at)]
             if leads and re.search(r"\w", value := clause[0][leads[-1] :].strip()):
-                found.append(Mention(clause.start() + leads[-1], clause.end(), (value,)))
+                yield Mention(clause.start() + leads[-1], clause.end(), (value,))
             elif clause.end() == end and (either := _BEFORE_OR.search(clause[0])):
                 begin = clause.start() + either.start(1)
-                found.append(Mention(begin, begin + len(either[1]), (either[1],)))
-        return found
+                yield Mention(begin, begin + len(either[1]), (either[1],))

@@ -1,11 +1,19 @@
 """Finds the options that a reply names, by their letters or by their texts."""
 
 import re
+from collections.abc import Iterator
 from functools import cached_property
+
+from msgspec.structs import replace
 
 from abreast.graders.answers.languages import OTHER_LETTERS
 from abreast.graders.answers.mention import Mention
-from abreast.graders.answers.normalize import normalize, strip_markup, without_latex_styles
+from abreast.graders.answers.normalize import (
+    lower_case,
+    normalize,
+    strip_markup,
+    without_latex_styles,
+)
 
 _LATIN = "0-9A-Za-zÀ-ɏ"
 _LETTER = re.compile(
@@ -14,6 +22,8 @@ _LETTER = re.compile(
     rf"(?![{_LATIN}]|['_^-][{_LATIN}]|\.[A-Za-z]\.|\+\+|#| ?=)\)?"
     rf"|(?<![^\W\d_])(?P<other>[{''.join(OTHER_LETTERS)}])(?= ?(?:$|[\n.,;)*]|или|أو))"
 )
+# A character that is in each match of _LETTER. Searching for these is much faster.
+_NEAR_A_LETTER = re.compile(rf"[()\[A-Z{''.join(OTHER_LETTERS)}](?<![A-Z](?=[a-z]))")
 # These letters are words too, as in "A tall tree", "I think" and "A 2 mm wire".
 _IS_A_WORD = re.compile(
     r"[AEIOY] (?!(?:because|since|as|is|and|or|ou|oder|und|et|[eoy]|seems|would|could|might"
@@ -23,6 +33,7 @@ _BETWEEN_LETTER_AND_TEXT = re.compile(r"""[ .:),*$"'—-]{0,8}(?:\\\(|\()?[ *$]{
 _INSIDE_A_WORD = re.compile(
     rf"(?<=[{_LATIN}])[{_LATIN}]|(?<=\d)(?:[.,/:]\d|[\\^%π√])|(?<=[\d][.,/:])\d|(?<=[{{^√-])\d"
 )
+_ENDS_PARAGRAPH = re.compile(r"[*$.)]{0,4}(?:\Z|\n\n)")
 _IS_PLAIN = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9 ,.()-]*[A-Za-z0-9])?")
 _MAX_OPTION_CHARS = 2000
 _SPELLING = re.compile(r"\\(?:left|right)\b|\\[()\[\]]|(?<=\\)[dt](?=frac)|[\s$*{}]")
@@ -37,7 +48,7 @@ class Options:
     def at(self, text: str, position: int) -> Mention | None:
         """The option that is named at a position. A letter takes its own option's text with it."""
         lettered = self._letters_at(text, position)
-        if lettered and lettered.end >= len(text) - 1:
+        if lettered and _ENDS_PARAGRAPH.match(text, lettered.end):
             return lettered
         spelled = self._text_at(text, position)
         if lettered is None or (spelled and spelled.end > lettered.end + 1):
@@ -45,22 +56,22 @@ class Options:
         gap = _BETWEEN_LETTER_AND_TEXT.match(text, lettered.end)
         for start in (gap.end(), lettered.end + 1, lettered.end + 2) if gap else ():
             if (own := self._text_at(text, start)) and own.values == lettered.values:
-                return lettered._replace(end=own.end)
+                return replace(lettered, end=own.end)
         return lettered
 
-    def mentions(self, text: str, start: int, end: int) -> list[Mention]:
+    def mentions(self, text: str, start: int, end: int) -> Iterator[Mention]:
         """Every option that is named between two positions, in order."""
-        starts = {match.start() for match in _LETTER.finditer(text, start, end)}
+        marks = _NEAR_A_LETTER.finditer(text, start, end)
+        starts = {max(start, mark.start() - (mark[0] == ")")) for mark in marks}
         window = lower_case(text[start:end])
         for option, _ in self._texts:
             at = -1
             while (at := window.find(option, at + 1)) >= 0:
                 starts.add(start + at)
-        found: list[Mention] = []
         for position in sorted(starts):
-            if position >= (found[-1].end if found else 0) and (one := self.at(text, position)):
-                found.append(one)
-        return found
+            if position >= start and (found := self.at(text, position)):
+                yield found
+                start = found.end
 
     def spelled(self, text: str) -> tuple[str, ...]:
         """The letters of the options that are this text, whatever its case, spacing and markup."""
@@ -87,11 +98,10 @@ class Options:
         return Mention(position, match.end(), tuple(letters))
 
     def _text_at(self, text: str, position: int) -> Mention | None:
-        if position and _joins(text, position):
-            return None
         following = lower_case(text[position : position + _MAX_OPTION_CHARS])
         for option, letter in self._texts:
-            if following.startswith(option) and not _joins(text, end := position + len(option)):
+            end = position + len(option)
+            if following.startswith(option) and not (_joins(text, position) or _joins(text, end)):
                 is_unique = sum(other == option for other, _ in self._texts) == 1
                 letters = () if is_unique else self.spelled(text[position:end])
                 return Mention(position, end, letters or (letter,))
@@ -103,15 +113,10 @@ def _joins(text: str, position: int) -> bool:
     return _INSIDE_A_WORD.match(text, position) is not None
 
 
-def lower_case(text: str) -> str:
-    """Lower case with every position kept. Only this one letter would become two."""
-    return text.replace("İ", "i").lower()
-
-
 def _plain(option: str) -> str:
-    if not _IS_PLAIN.fullmatch(option):
-        option = strip_markup(without_latex_styles(normalize(option)))
-    return lower_case(option)
+    if _IS_PLAIN.fullmatch(option):
+        return option.lower()
+    return lower_case(strip_markup(without_latex_styles(normalize(option))))
 
 
 def _spelling(text: str) -> str:
