@@ -25,6 +25,7 @@ from abreast.engine.step_thread import OutputQueue, StepThread
 from abreast.engine.updates.live_model import LiveModel
 from abreast.engine_settings import EngineSettings
 from abreast.errors import ReplicaError, RequestError
+from abreast.file_hash import digest
 from abreast.model import Chunk, ModelInfo, Request
 
 _PREPARERS = 16  # threads that tokenize, and process images or wait for a worker that does
@@ -83,6 +84,7 @@ class Engine:
             versions=versions,
             fingerprint=loaded.checkpoint.fingerprint,
             labels=loaded.checkpoint.labels,
+            fusion=digest([type(module).__name__ for module in model.modules()]),
             corrections=loaded.checkpoint.findings.corrections,
             date=day.isoformat() if (day := loaded.checkpoint.template.date) else None,
         )

@@ -27,6 +27,7 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
         date: The date that its chat template prints, as YYYY-MM-DD, if it prints one.
         weight_version: A fleet's, as its replies give it.
         labels: The names of a reward model's outputs. Empty for a model that generates.
+        fusion: A hash of which layers the builtin engine has replaced with its own.
 
     Example:
         ModelInfo(name="mine", context=4096, slots=8)
@@ -46,6 +47,7 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     date: str | None = None
     weight_version: int | str | None = None
     labels: tuple[str, ...] = ()
+    fusion: str | None = None
 
     @property
     def kind(self) -> tuple[object, ...]:

@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from abreast import ReplicaError, RequestError, UsageError
+from abreast.fleet.supervision.admission import Admission
 from abreast.model import complete
 from tests.fakes.model import FakeModel
 from tests.fakes.serving import FAKE_BUILTIN, ask, engine_process, until
@@ -55,6 +56,29 @@ async def test_servers_with_different_weights_make_no_fleet(stage):
     servers = [await stage.serve(FakeModel(fingerprint=f"sha256:{name}")) for name in "ab"]
     with pytest.raises(UsageError, match=r"different weights.*sha256:a.*sha256:b"):
         await stage.attach(*servers)
+
+
+async def test_replicas_that_fused_different_layers_are_not_exact_together(stage, caplog):
+    models = [FakeModel(fusion=fusion, **OLD) for fusion in "aab"]
+    first, second, other = [await stage.serve(model) for model in models]
+    info = await (await stage.attach(first, other)).info()
+    assert not info.exact and "fused different layers" in info.notes[0]
+
+    fleet = await stage.attach(first, second)
+    assert (await fleet.info()).exact
+    models[1].described = models[2].described
+    await second.load()
+    await fleet._coordinator.replicas[1].restart("it was replaced")
+    await until(lambda: states(fleet) == ["ready", "ready"])
+    info = await fleet.info()
+    assert not info.exact and "fused different layers" in info.notes[0] in caplog.text
+
+
+def test_a_replica_that_is_no_longer_exact_is_refused_with_its_own_reason():
+    admission, info = Admission(), FakeModel(**OLD).described
+    admission.settle([("url", info)], 1, launched=True)
+    with pytest.raises(ReplicaError, match=r"replica 0 is no longer exact\. It has no kernel"):
+        admission.check("replica 0", info, replace(info, exact=False, notes=("It has no kernel",)))
 
 
 async def test_every_replica_keeps_to_the_smallest_context_and_the_first_date(stage):

@@ -14,6 +14,11 @@ from abreast.model import Model, ModelInfo, Request
 
 log = logging.getLogger(__name__)
 
+_FUSED_DIFFERENTLY = (
+    "the replicas have fused different layers of the model, so the last bits of a reply depend on "
+    "the replica"
+)
+
 
 class ModelChanged(ReplicaError):
     """A replica would give other answers than the fleet has given so far."""
@@ -52,6 +57,9 @@ class Admission:
         alike = all(info.kind == first.kind for info in infos)
         if not alike:
             notes.append("the replicas differ in engine, version, device or dtype")
+        if alike and len({info.fusion for info in infos} - {None}) > 1:
+            alike = False
+            notes.append(_FUSED_DIFFERENTLY)
         self.info = replace(
             first,
             fingerprint=first.fingerprint if len(fingerprints) == 1 else None,
@@ -70,15 +78,23 @@ class Admission:
                 fleet,
                 fingerprint=fleet.fingerprint and now.fingerprint,
                 corrections=now.corrections,
+                fusion=now.fusion,
                 weight_version=self.weights.version,
             )
         self._compare(who, fleet, before, now)
         self.info, self.weights_proven = fleet, True
         if now.versions and now.kind != before.kind:
-            note = f"{who} changed from {before.versions} to {now.versions} while in use"
-            if note not in self.info.notes:
-                log.warning("%s", note)
-                self.info = replace(self.info, notes=(*self.info.notes, note))
+            self._warn(f"{who} changed from {before.versions} to {now.versions} while in use")
+        # A replica that starts chooses its fused layers by checks on its weights, while one that
+        # was updated in place keeps its own. Refusing it would not help: it would choose the same.
+        if fleet.exact and fleet.fusion and now.fusion not in (None, fleet.fusion):
+            self.info = replace(self.info, exact=False)
+            self._warn(_FUSED_DIFFERENTLY)
+
+    def _warn(self, note: str) -> None:
+        if note not in self.info.notes:
+            log.warning("%s", note)
+            self.info = replace(self.info, notes=(*self.info.notes, note))
 
     def _compare(self, who: str, fleet: ModelInfo, before: ModelInfo, now: ModelInfo) -> None:
         expected, context = fleet.fingerprint or before.fingerprint, fleet.context
@@ -99,14 +115,14 @@ class Admission:
             )
         if now.corrections != fleet.corrections:
             raise ModelChanged(f"{who} now prompts this model differently: {now.corrections}")
-        if now.dtype != before.dtype or (
-            before.exact and (now.kind != before.kind or not now.exact)
-        ):
+        if now.dtype != before.dtype or (before.exact and now.kind != before.kind):
             raise ModelChanged(
                 f"{who} came back on {now.device} in {now.dtype} with {now.versions}, where it "
                 f"would give other answers than on {before.device} in {before.dtype} with "
                 f"{before.versions}"
             )
+        if before.exact and not now.exact:
+            raise ModelChanged(" ".join([f"{who} is no longer exact.", *now.notes]))
 
     def needs_fitting(self, info: ModelInfo) -> bool:
         """Whether this replica's requests must go through `fit`."""
