@@ -17,6 +17,7 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor, nn
 
+from abreast.config_entries import changed_entry
 from abreast.errors import UsageError
 
 Named = tuple[str, Tensor]
@@ -24,7 +25,8 @@ Named = tuple[str, Tensor]
 _SHARD_BYTES = 128 << 20  # small, so that many threads write at once
 _PIECE_BYTES = 8 << 20
 _THREADS = 16
-_WRAPPERS = re.compile(r"(_orig_mod|_checkpoint_wrapped_module)\.")
+_WRAPPERS = re.compile(r"^module\.|(_orig_mod|_checkpoint_wrapped_module)\.(module\.)?")
+_PEFT_PREFIX = "base_model.model."
 _DTYPES = {
     torch.float64: "F64", torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16",
     torch.int64: "I64", torch.int32: "I32", torch.int8: "I8", torch.uint8: "U8", torch.bool: "BOOL",
@@ -58,22 +60,38 @@ def save_weights(source: Any, folder: Path) -> None:
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
 
 
+def config_change(source: Any, folder: Path) -> str | None:
+    """If the source is a model, an entry of its config that differs from the folder's, in words."""
+    if not (isinstance(source, nn.Module) and (folder / "config.json").exists()):
+        return None
+    config = _unwrapped(source).config
+    return changed_entry(type(config).from_pretrained(folder).to_dict(), config.to_dict())
+
+
 def _model_tensors(model: Any) -> Iterator[Named]:
     """The tensors that `save_pretrained` would write, under its names, a layer at a time."""
-    from transformers import PreTrainedModel
     from transformers.core_model_loading import revert_weight_conversion
 
-    config = getattr(model, "active_peft_config", None)
-    if config and (config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None)):
-        raise UsageError("this adapter works on the prompt, so it cannot be merged into weights")
+    model = _unwrapped(model)
+    for _, layer in groupby(_distinct(_merged_tensors(model, "")), _layer_of):
+        yield from revert_weight_conversion(model, dict(layer)).items()
+
+
+def _unwrapped(model: Any) -> Any:
+    from transformers import PreTrainedModel
+
     while not isinstance(model, PreTrainedModel):  # DDP, torch.compile and PEFT wrap it
+        peft = getattr(model, "active_peft_config", None)
+        if peft and (peft.is_prompt_learning or getattr(peft, "alora_invocation_tokens", None)):
+            raise UsageError(
+                "this adapter works on the prompt, so it cannot be merged into weights"
+            )
         if len(children := list(model.children())) != 1:
             raise UsageError(
                 f"a {type(model).__name__} is not a transformers model: give the one inside it"
             )
         [model] = children
-    for _, layer in groupby(_distinct(_merged_tensors(model, "")), _layer_of):
-        yield from revert_weight_conversion(model, dict(layer)).items()
+    return model
 
 
 def _merged_tensors(module: Any, prefix: str) -> Iterator[Named]:
@@ -127,7 +145,12 @@ def _checked(pair: Any) -> Named:
                 )
             if tensor.dtype not in _DTYPES:
                 raise UsageError(f"{name} has the dtype {tensor.dtype}, which cannot be saved")
-            return _WRAPPERS.sub("", name), tensor
+            if (name := _WRAPPERS.sub("", name)).startswith(_PEFT_PREFIX):
+                raise UsageError(
+                    f"{name} is a PEFT model's name for a tensor: give that model itself, "
+                    "or its adapter's folder"
+                )
+            return name, tensor
     raise UsageError(f"new weights must be pairs of a name and a tensor, not {pair!r:.80}")
 
 
@@ -154,6 +177,8 @@ def _write(shard: dict[str, Tensor], path: Path) -> None:
     header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
     ordered, end = sorted(shard.items(), key=lambda pair: -pair[1].itemsize), 0  # for alignment
     for name, tensor in ordered:
+        if _has_nan(tensor):
+            raise UsageError(f"{name} holds NaN: has the training diverged?")
         header[name] = {
             "dtype": _DTYPES[tensor.dtype],
             "shape": list(tensor.shape),
@@ -168,6 +193,12 @@ def _write(shard: dict[str, Tensor], path: Path) -> None:
                 tensor.detach().contiguous().view(-1).view(torch.uint8).split(_PIECE_BYTES)
             ):
                 file.write(_on_host(piece).numpy().data)
+
+
+def _has_nan(tensor: Tensor) -> bool:
+    """The maximum is NaN if any value is, and it needs no temporary tensor."""
+    can_check = tensor.is_floating_point() and tensor.itemsize > 1 and tensor.numel()
+    return bool(can_check and tensor.detach().max().isnan())
 
 
 def _on_host(piece: Tensor) -> Tensor:

@@ -66,12 +66,13 @@ async def test_an_update_equals_a_fresh_engine(
         assert await outputs(engine, name) == updated
     async with running(new, **settings) as fresh:
         assert updated == await outputs(fresh, name) != before
-        assert info.fingerprint == (await fresh.info()).fingerprint
+        expected = await fresh.info()
+        assert (info.fingerprint, info.fusion) == (expected.fingerprint, expected.fusion)
     assert "loading the model again" not in caplog.text
 
 
 async def test_weights_that_leave_bfloat16s_values_get_the_kernels_of_a_fresh_engine(
-    folder_of, tmp_path
+    folder_of, tmp_path, monkeypatch
 ):
     def round_all(tensors):
         tensors.update({name: one.bfloat16().float() for name, one in tensors.items()})
@@ -80,6 +81,16 @@ async def test_weights_that_leave_bfloat16s_values_get_the_kernels_of_a_fresh_en
         await engine.load_weights(folder_of("llama"))
         async with running(folder_of("llama")) as fresh:
             assert await outputs(engine) == await outputs(fresh)
+            assert (await engine.info()).fusion == (await fresh.info()).fusion
+
+        def no_room(_):
+            raise UsageError("there is no room")
+
+        monkeypatch.setattr("abreast.engine.updates.live_model.load", no_room)
+        with pytest.raises(ReplicaError, match="there is no room"):
+            await engine.load_weights(str(tmp_path / "old"))
+        with pytest.raises(ReplicaError, match="the engine failed"):  # its weights are mixed
+            await outputs(engine)
 
 
 def live_blocks():
@@ -151,6 +162,7 @@ async def test_a_checkpoint_that_does_not_fit_is_refused_and_changes_nothing(fol
 
         resaved = trained(folder_of("llama"), tmp_path / "resaved")
         edit_json(tmp_path / "resaved/config.json", use_cache=False, pad_token_id=2)
+        edit_json(tmp_path / "resaved/config.json", attention_dropout=0.5)
         await engine.sleep()
         with pytest.raises(ReplicaError, match="asleep"):
             await outputs(engine)

@@ -177,3 +177,12 @@ def test_an_adapter_for_another_model_is_refused(folder, tmp_path):
     edit(tmp_path / "adapter" / "adapter_config.json", base_model_name_or_path="/elsewhere/base")
     with pytest.raises(UsageError, match=r"give its base model as MODEL.*/elsewhere/base"):
         load(tmp_path / "adapter")
+
+
+def test_an_untrained_adapter_gets_a_note_and_an_empty_one_is_refused(folder, tmp_path):
+    model = hf.AutoModelForCausalLM.from_pretrained(folder)
+    peft.get_peft_model(model, peft.LoraConfig()).save_pretrained(tmp_path / "adapter")
+    assert "is all zeros" in load(tmp_path / "adapter").findings.notes[0]
+    safetensors.torch.save_file({}, tmp_path / "adapter" / "adapter_model.safetensors")
+    with pytest.raises(UsageError, match=r"LoRA adapter.*holds no weights"):
+        load(tmp_path / "adapter")

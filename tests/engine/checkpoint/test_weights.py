@@ -5,6 +5,7 @@ import json
 import pytest
 import torch
 import transformers as hf
+from safetensors.torch import load_file, save_file
 
 from abreast.errors import UsageError
 from tests.engine import tiny
@@ -51,3 +52,11 @@ def test_a_critic_or_a_draft_layer_is_left_out_with_a_note(folder, name):
     add_weights(folder, {name: torch.ones(1, 64)})
     edit(folder / "config.json", num_nextn_predict_layers=1)
     assert name in load(folder).findings.notes[0]
+
+
+def test_weights_under_a_wrappers_names_are_refused_as_such(folder):
+    tensors = load_file(folder / "model.safetensors")
+    renamed = {f"policy.{name}": tensor for name, tensor in tensors.items()}
+    save_file(renamed, folder / "model.safetensors", {"format": "pt"})
+    with pytest.raises(UsageError, match=r"has policy\.(.*) in place of \1: .* wrapper"):
+        load(folder)

@@ -64,13 +64,20 @@ async def test_replies_under_way_keep_the_old_weights_and_later_ones_get_the_new
     assert (await fleet.counters())["restarts"] == 0
 
 
-async def test_a_model_its_tensors_and_an_adapter_equal_their_saved_forms(fleet, first, tmp_path):
+async def test_a_model_its_tensors_and_an_adapter_equal_their_saved_forms(
+    fleet, first, tmp_path, caplog
+):
     folder = trained(first, tmp_path / "new")
     model, expected = hf.AutoModelForCausalLM.from_pretrained(folder), await fresh_outputs(folder)
-    for source in (model, model.state_dict(), model.named_parameters()):
+    for source in (model, model.state_dict(prefix="module."), model.named_parameters()):
         await fleet.aupdate_weights(first)
         await fleet.aupdate_weights(source)
         assert await outputs(fleet) == expected
+    assert "in its config" not in caplog.text
+    model.config.rms_norm_eps = 0.25
+    for _ in range(2):
+        await fleet.aupdate_weights(model)
+    assert caplog.text.count("the trainer's model has rms_norm_eps 0.25 in its config") == 1
 
     model = hf.AutoModelForCausalLM.from_pretrained(first, dtype=torch.bfloat16)
     config = peft.LoraConfig(target_modules=["q_proj", "o_proj"], init_lora_weights=False)
@@ -96,6 +103,9 @@ async def test_weights_that_do_not_fit_leave_the_fleet_as_it_was(fleet, first, t
         f"{short} lacks 1 of the model's weights": short,
         "model.norm.weight of the update has the shape": tensors
         | {"model.norm.weight": torch.ones(3)},
+        "model.norm.weight holds NaN": tensors
+        | {"model.norm.weight": torch.tensor([1.0] * 63 + [torch.nan])},
+        "give that model itself": {"base_model.model.lm_head.weight": torch.ones(3)},
         "there is no folder": tmp_path / "absent",
         "holds no weights": tmp_path,
         "a folder, a model or named tensors": 7,

@@ -7,36 +7,46 @@ from typing import Any
 import torch
 from torch import nn
 
+from abreast.checkpoint_files import Source
+from abreast.engine.checkpoint.findings import Findings
+
 # What an adapter may train besides the LoRA updates of linear layers.
 _OTHER_WEIGHTS = re.compile("modules_to_save|trainable_tokens|lora_embedding")
 # peft saves the parts of a resized embedding a second time, under names that it does not read.
 _SPARE_COPY = re.compile(r"\.(modules_to_save|original_module|token_adapter)\.")
 
 
-def merge_lora(model: Any, adapter: str, device: torch.device | None = None) -> Any:
-    """The model with the adapter in this folder merged. Raises ValueError if it does not fit.
+def merge_lora(model: Any, source: Source, device: torch.device, findings: Findings) -> Any:
+    """The model with the adapter merged. Raises ValueError if it does not fit.
 
-    The products are computed on `device`, if one is given: each kind of device rounds its own way.
+    The products are computed on `device`, because each kind of device rounds in its own way.
     """
     import peft  # slow to import
 
+    adapter = str(source.folder)
     config = peft.PeftConfig.from_pretrained(adapter)
     _check_kind(config)
     if getattr(config, "init_lora_weights", True) is False:
         config.init_lora_weights = True  # otherwise an update that the file lacks would be random
-    size = _vocabulary_size(model, config, peft.load_peft_weights(adapter, device="cpu"))
+    if not (weights := peft.load_peft_weights(adapter, device="cpu")):
+        raise ValueError("its file holds no weights")
+    size = _vocabulary_size(model, config, weights)
     known = _resize_embeddings(model, size)
     head = model.get_output_embeddings()
     tied = head is not None and head.weight is model.get_input_embeddings().weight
     adapted = peft.PeftModel.from_pretrained(model, adapter, config=config)
     _check_all_used(adapted, adapter)
+    if _is_untrained(adapted):
+        findings.notes.append(
+            f"The LoRA adapter {source.name} is all zeros, so it changes nothing."
+        )
     layers = _embeddings(model)
     if any(hasattr(getattr(layer, "base_layer", None), "token_adapter") for layer in layers):
         raise ValueError("peft cannot merge LoRA on a layer that also has trainable tokens")
     if tied and any(hasattr(layer, "lora_A") for layer in layers):
         # An update to one of two tied layers would otherwise be merged into both.
         head.weight = nn.Parameter(head.weight.detach().clone())
-    if device and device != model.device:
+    if device != model.device:
         _merge_on(device, adapted)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(Already following|All) adapters")
@@ -73,10 +83,12 @@ def _check_all_used(adapted: Any, adapter: str) -> None:
             f"this model has no place for {len(unused)} of its weights, such as {unused[0]}; "
             "was it trained on another?"
         )
+
+
+def _is_untrained(adapted: Any) -> bool:
     updates = [weight for name, weight in adapted.named_parameters() if "lora_B" in name]
     others = [name for name, _ in adapted.named_parameters() if _OTHER_WEIGHTS.search(name)]
-    if updates and not others and not any(weight.any() for weight in updates):
-        raise ValueError("it changes no weight of this model")
+    return bool(updates) and not others and not any(weight.any() for weight in updates)
 
 
 def _embeddings(model: Any) -> list[Any]:

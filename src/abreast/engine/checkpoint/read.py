@@ -146,7 +146,7 @@ def _load_weights(
     model = load_model(files.base, config, settings, findings, on_host)
     for adapter in files.adapters:
         with _usage_errors(f"the LoRA adapter {adapter.name}"):
-            model = merge_lora(model, str(adapter.folder), choose_device(settings))
+            model = merge_lora(model, adapter, choose_device(settings), findings)
     model.eval().requires_grad_(False)
     if not on_host:
         copy_mapped_weights(model)

@@ -60,8 +60,14 @@ def load_model(
         model, report = auto.from_pretrained(source.name, **options)
     for key, found, wanted in sorted(report["mismatched_keys"]):
         raise UsageError(f"{key} of {source.name} has the shape {[*found]}, not {[*wanted]}")
-    _check_unused(source.name, sorted(report["unexpected_keys"]), config, settings, findings)
-    if missing := sorted(report["missing_keys"]):
+    unused, missing = sorted(report["unexpected_keys"]), sorted(report["missing_keys"])
+    for name in (name for name in unused if missing and name.endswith(f".{missing[0]}")):
+        raise UsageError(
+            f"{source.name} has {name} in place of {missing[0]}: "
+            "it was saved from a wrapper, and not from the model inside it"
+        )
+    _check_unused(source.name, unused, config, settings, findings)
+    if missing:
         raise UsageError(
             f"{source.name} lacks {len(missing)} of the model's weights, such as {missing[0]}; "
             "they would be random"

@@ -17,7 +17,7 @@ from abreast.engine.updates.differences import difference
 from abreast.engine.updates.in_place import load_in_place
 from abreast.engine.updates.sleep import Sleep
 from abreast.engine_settings import EngineSettings
-from abreast.errors import UsageError
+from abreast.errors import ReplicaError, UsageError
 
 _log = logging.getLogger(__name__)
 
@@ -50,9 +50,7 @@ class LiveModel:
             if live.model.device.type != "cpu":
                 raise
             _log.info("loading the model again, because %s", mismatch)
-            self.loaded.prompts.close()
-            self._load(settings)
-            release_host_memory()
+            self._reload(settings)
             return
         self.loaded.checkpoint = replace(
             live,
@@ -79,6 +77,14 @@ class LiveModel:
                 "torch.cuda.empty_cache() in the trainer first, or lower memory_fraction"
             ) from None
         self._sleep = None
+
+    def _reload(self, settings: EngineSettings) -> None:
+        self.loaded.prompts.close()
+        try:
+            self._load(settings)
+        except UsageError as error:  # not a refusal, since the old weights are partly overwritten
+            raise ReplicaError(str(error)) from None
+        release_host_memory()
 
     def _load(self, settings: EngineSettings) -> None:
         self.loaded = load(settings)

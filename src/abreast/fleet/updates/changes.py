@@ -6,21 +6,20 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
-from abreast.errors import AbreastError, ReplicaError, UsageError
+from abreast.errors import AbreastError, UsageError
 from abreast.fleet.settings import FleetSettings
 from abreast.fleet.state.gate import Gate
 from abreast.fleet.supervision.admission import Admission
 from abreast.fleet.supervision.replica import Replica
-from abreast.fleet.updates.updater import Updater
+from abreast.fleet.updates.updater import Updater, wait_until
 
 log = logging.getLogger(__name__)
 
 _LONGEST_PAUSE = 1800.0  # seconds; the trainer that asked for a pause may have died
-_POLL_SECONDS = 0.02
 
 
 class Changes:
-    """For all but `pause` and `resume`, the caller holds `Fleet`'s lock for changes."""
+    """Updates, sleep and pauses. For the first two, the caller holds `Fleet`'s lock."""
 
     def __init__(
         self, settings: FleetSettings, replicas: list[Replica], admission: Admission, gate: Gate
@@ -37,7 +36,7 @@ class Changes:
         await self.wake()
         await _to_its_end(lambda: self._updater.apply(new))
         seconds = copied - began, time.monotonic() - copied
-        log.info("weights %s took %.2f s to copy, and %.2f s to load", new.version, *seconds)
+        log.info("weight version %s: copied in %.2f s, loaded in %.2f s", new.version, *seconds)
         return new.version
 
     async def sleep(self) -> None:
@@ -86,10 +85,10 @@ class Changes:
                 await self._on_each(Replica.sleep)
                 raise refusal
             self._gate.asleep = False
-            while not any(replica.state == "ready" for replica in self._replicas):
-                if all(replica.state in ("failed", "closed") for replica in self._replicas):
-                    raise ReplicaError(f"no replica woke. {self._replicas[0].reason}")
-                await asyncio.sleep(_POLL_SECONDS)
+            await wait_until(self._has_ready_replica, self._replicas, "no replica woke")
+
+    def _has_ready_replica(self) -> bool:
+        return any(replica.state == "ready" for replica in self._replicas)
 
     async def _on_each(
         self, change: Callable[[Replica], Awaitable[AbreastError | None]]
@@ -98,7 +97,7 @@ class Changes:
 
 
 async def _to_its_end(change: Callable[[], Awaitable[None]]) -> None:
-    """A cancelled change still finishes first, since half of one would leave replicas unlike."""
+    """Run a change to its end even if this call is cancelled, or the replicas would differ."""
     task = asyncio.ensure_future(change())
     try:
         await asyncio.shield(task)

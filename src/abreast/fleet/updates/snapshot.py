@@ -1,10 +1,11 @@
 """Makes a fleet's own copy of new weights: a whole checkpoint, on which a replica can start."""
 
+import logging
 import mmap
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from abreast.checkpoint_files import ADAPTER_CONFIG, IMAGE_CONFIGS, CheckpointFiles, Source
@@ -16,6 +17,8 @@ from abreast.fleet.state.weights import Weights
 from abreast.fleet.updates.headers import check_safetensors
 
 _PIECE = 64 << 20
+
+_warn_once = cache(logging.getLogger(__name__).warning)
 
 
 def take_snapshot(
@@ -39,18 +42,45 @@ def take_snapshot(
             from abreast.trainer_weights import save_weights  # it imports torch
 
             save_weights(source, folder)
-        is_adapter = all(file.name.startswith("adapter_") for file in copy.weight_files())
-        if not (is_adapter or settings.url):
+        if not (_is_adapter(copy) or settings.url):
             _complete(copy, settings, now)
     except OSError as error:
         raise UsageError(
             f"cannot copy the weights to {folder.parent}: {error}. TMPDIR chooses that place"
         ) from None
+    if not name:
+        _check_config(source, folder)
     fingerprint = CheckpointFiles(copy).fingerprint(
         lambda file: hashes.get(file) or file_hash(file, remember=False)
     )
-    base = _model_under_adapter(settings) if is_adapter else None
-    return Weights(folder, fingerprint, version, name, is_adapter, base)
+    return Weights(folder, fingerprint, version, name, *_adapter_and_base(copy, settings))
+
+
+def settings_after_update(settings: FleetSettings, folder: str) -> FleetSettings:
+    """The settings by which a run would know a fleet's model, after an update from this folder."""
+    source = Source(folder, Path(folder))
+    weights = Weights(source.folder, "", 0, folder, *_adapter_and_base(source, settings))
+    return weights.as_given(settings)
+
+
+def _is_adapter(source: Source) -> bool:
+    return all(file.name.startswith("adapter_") for file in source.weight_files())
+
+
+def _adapter_and_base(source: Source, settings: FleetSettings) -> tuple[bool, str | None]:
+    """`Weights.is_adapter` and `Weights.base`."""
+    return (True, _model_under_adapter(settings)) if _is_adapter(source) else (False, None)
+
+
+def _check_config(source: object, folder: Path) -> None:
+    """Only a warning, because a trainer may set entries in memory that matter only to training."""
+    from abreast.trainer_weights import config_change
+
+    if change := config_change(source, folder):
+        _warn_once(
+            f"the trainer's model has {change}. The fleet takes only its weights, so its replies "
+            "may differ from the trainer's: start the fleet on a folder with the trainer's config"
+        )
 
 
 def _copy_checkpoint(source: Source, folder: Path) -> dict[Path, str]:

@@ -1,6 +1,7 @@
 """Moves all of a fleet's replicas to new weights, or leaves all of them on the old."""
 
 import asyncio
+from collections.abc import Callable
 from pathlib import Path
 
 from abreast.capabilities import capabilities
@@ -93,10 +94,8 @@ class Updater:
         for replica in self._replicas:
             if replica.state == "failed":  # its cause may have been the old weights' files
                 await replica.restart("the weights were updated")
-        while not self._admission.weights_proven:
-            if all(replica.state in ("failed", "closed") for replica in self._replicas):
-                raise ReplicaError(f"no replica took the new weights. {self._replicas[0].reason}")
-            await asyncio.sleep(_POLL_SECONDS)
+        failure = "no replica took the new weights"
+        await wait_until(lambda: self._admission.weights_proven, self._replicas, failure)
 
     def _remove_unused(self) -> None:
         """Remove old copies, except one that a replica is still starting on."""
@@ -106,5 +105,14 @@ class Updater:
             self._removing = asyncio.ensure_future(asyncio.to_thread(remove, unused))
 
 
+async def wait_until(is_done: Callable[[], bool], replicas: list[Replica], failure: str) -> None:
+    """Wait for something that a replica must do. Raises ReplicaError once all have failed."""
+    while not is_done():
+        if all(replica.state in ("failed", "closed") for replica in replicas):
+            raise ReplicaError(f"{failure}. {replicas[0].reason}")
+        await asyncio.sleep(_POLL_SECONDS)
+
+
 def _naming_source(error: AbreastError, copy: Path, source: str | None) -> AbreastError:
+    """The error with the user's name for the weights in place of the path of the fleet's copy."""
     return type(error)(str(error).replace(str(copy), source or "the update"))
