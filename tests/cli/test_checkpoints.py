@@ -1,6 +1,8 @@
 """`--checkpoints`, on a real builtin replica."""
 
 import json
+import os
+import shutil
 from pathlib import Path
 
 from abreast import Run
@@ -18,11 +20,15 @@ async def test_each_checkpoint_gets_the_run_that_it_would_get_alone(tmp_path, mo
     for step in (20, 100):
         folder = trained(folder, Path(f"out/checkpoint-{step}"))
     Path("rows.jsonl").write_text(json.dumps({"prompt": "Hello", "answer": "5"}))
+    torn = Path(trained(base, Path("out/checkpoint-50")))
+    os.truncate(torn / "model.safetensors", 1000)
     command = "eval", base, "rows.jsonl", *FLAGS
     ended = await abreast(
         *command, "--checkpoints", "out/checkpoint-*", "--log-dir", "logs", "--out", "o"
     )
-    assert ended.status == 0, ended.err
+    assert ended.status == 2, ended.err
+    assert f"{torn} is left out: {torn}/model.safetensors is torn" in ended.err
+    shutil.rmtree(torn)
     table = ended.out.rpartition("Scores, with")[2]
     assert table.index("base") < table.index("checkpoint-20") < table.index("checkpoint-100")
     assert ended.err.count("builtin replica;") == 1
@@ -35,7 +41,17 @@ async def test_each_checkpoint_gets_the_run_that_it_would_get_alone(tmp_path, mo
 
     ended = await abreast("eval", base, "--checkpoints", "out/checkpoint-20", "out/checkpoint-100")
     assert (ended.status, "name a file or a task too" in ended.err) == (2, True)
+
+    again = await abreast(*command, "--checkpoints", "out/checkpoint-*", "--out", "o")
+    assert again.status == 0, again.err
+    assert again.out.endswith(table) and "builtin replica;" not in again.err
+
     Path("out/logs").mkdir()
-    for pattern, message in {"absent-*": "matches no folder", "out/*": "no safetensors"}.items():
+    mistakes = {
+        "absent-*": "matches no folder",
+        "out/*": "no safetensors",
+        "out": "try --checkpoints 'out/checkpoint-*'",
+    }
+    for pattern, message in mistakes.items():
         ended = await abreast(*command, "--checkpoints", pattern)
         assert (ended.status, message in ended.err) == (2, True)

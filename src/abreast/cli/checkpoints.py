@@ -1,20 +1,29 @@
 """`--checkpoints`: the same tasks for each of several checkpoints, on one fleet."""
 
 import glob
+import logging
 import os
 import re
+import shlex
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 from abreast import blocking
 from abreast.cli.groups import panel
+from abreast.cli.summary import print_and_exit
 from abreast.errors import UsageError
 from abreast.fleet import Fleet
+from abreast.fleet.settings import FleetSettings
+from abreast.fleet.updates.snapshot import settings_after_update
+from abreast.model import ModelInfo
 from abreast.runs import Run
 from abreast.runs.execute import run_plans
 from abreast.runs.plan import Plan
 from abreast.runs.resume import slug
+
+log = logging.getLogger(__name__)
 
 CheckpointsFlag = Annotated[
     list[str] | None,
@@ -51,7 +60,11 @@ def _find_checkpoints(patterns: list[str]) -> list[str]:
         folders += found
     for folder in folders:
         if not _is_checkpoint(folder):
-            raise UsageError(f"--checkpoints matches {folder}, which holds no safetensors files")
+            inner = os.path.join(folder, "checkpoint-*")
+            hint = f": try --checkpoints {shlex.quote(inner)}" if glob.glob(inner) else ""
+            raise UsageError(
+                f"--checkpoints matches {folder}, which holds no safetensors files{hint}"
+            )
     return sorted(set(folders), key=_with_numbers)
 
 
@@ -64,16 +77,44 @@ def run_checkpoints(
 ) -> list[Run]:
     """The runs of the fleet's own model, and then those of each other checkpoint."""
     if not folders:
-        return blocking.run(run_plans(fleet, make_plans(), out, show=True))
+        return _run(fleet, make_plans, out)
     model = str(fleet.settings.model)
     folders = [one for one in folders if Path(one).resolve() != Path(model).expanduser().resolve()]
-    outs, finished = _out_folders([model, *folders], out), []
-    for folder, own_out in zip([None, *folders], outs, strict=True):
-        plans = make_plans()
-        if folder:
+    first, *outs = _out_folders([model, *folders], out)
+    finished, left_out = _run(fleet, make_plans, first), []
+    for number, (folder, own_out) in enumerate(zip(folders, outs, strict=True), 1):
+        log.info("checkpoint %d of %d: %s", number, len(folders), folder)
+        with suppress(UsageError):  # it has work left, or a fault that the fleet will report
+            finished += _run(_Unloaded(fleet.settings, folder), make_plans, own_out)
+            continue
+        try:
             fleet.update_weights(folder)
-        finished += blocking.run(run_plans(fleet, plans, own_out, show=True))
+        except UsageError as refusal:  # a trainer may be writing it, or may have removed it
+            log.warning("%s is left out: %s", folder, refusal)
+            left_out.append(folder)
+        else:
+            finished += _run(fleet, make_plans, own_out)
+    if left_out:
+        print_and_exit(finished)
+        raise UsageError(f"the fleet refused {', '.join(left_out)}, as the warnings above explain")
     return finished
+
+
+def _run(fleet: Fleet, make_plans: Callable[[], list[Plan]], out: Path | None) -> list[Run]:
+    return blocking.run(run_plans(fleet, make_plans(), out, show=True))
+
+
+class _Unloaded(Fleet):
+    """A fleet of a checkpoint that refuses to start, and so serves only runs that are finished."""
+
+    def __init__(self, settings: FleetSettings, folder: str) -> None:
+        super().__init__(folder)
+        if settings.url:
+            raise UsageError("only a server can say which weights it has")
+        self.settings = settings_after_update(settings, folder)
+
+    async def info(self) -> ModelInfo:
+        raise UsageError("the checkpoint must be loaded")
 
 
 def _out_folders(models: list[str], out: Path | None) -> list[Path | None]:
