@@ -24,7 +24,7 @@ class PromptGroup:
     __slots__ = ("__weakref__", "seconds", "started", "waiting")
 
     def __init__(self) -> None:
-        self.waiting: deque[RequestState] = deque()  # in this round
+        self.waiting: list[RequestState] = []  # in this round; a deque would take 760 bytes
         self.started: float | None = None  # when its first sample started
         self.seconds: float | None = None  # how long the first sample to finish ran
 
@@ -56,7 +56,7 @@ class RequestQueue:
             group.started = now
             if len(group.waiting) > 1:
                 self._running[group] = now
-            return group.waiting.popleft()
+            return group.waiting.pop(0)
         oldest = next(iter(self._running.items()), None)
         if oldest and (not self._timed or now - oldest[1] >= -self._timed[0][0]):
             group = oldest[0]
@@ -68,7 +68,7 @@ class RequestQueue:
                 heapq.heappop(self._timed)
         else:
             return None
-        return group.waiting.popleft()
+        return group.waiting.pop(0)
 
     def note_duration(self, group: PromptGroup, seconds: float) -> None:
         """Note how long one of the group's samples ran."""
