@@ -1,18 +1,27 @@
 """Image files as a person sees them: upright, 8-bit sRGB, with transparency over white."""
 
+import asyncio
 import io
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, cast
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from functools import cache
+from typing import Any, TypeVar, cast
 
 from PIL import ExifTags, Image, ImageCms, ImageOps, JpegImagePlugin, UnidentifiedImageError
 
 from abreast.errors import RequestError, cause_of
 
+T = TypeVar("T")
+
 # Pillow reads more formats, but some of those decoders run external programs.
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "JPEG2000", "ICO")
 _HIGH_DEPTH_MODES = ("I", "I;16", "I;16L", "I;16B", "I;16N", "F")
+_SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap the width and the height
 _LOSSLESS_PIXELS = 2**21  # a larger JPEG stays a JPEG, since a PNG would be ten times its size
+_THREADS = min(32, os.cpu_count() or 1)  # more would only hold more decoded photos in memory
 
 
 class OutOfMemory(RequestError):
@@ -21,11 +30,8 @@ class OutOfMemory(RequestError):
 
 def image_size(data: bytes) -> tuple[int, int]:
     """The width and height that `open_image` would give, from the file's header."""
-    with _decoding(data):
-        image = _open(data)
-        # A PNG may keep its EXIF data after the pixels, and Pillow would decode them to find it.
-        is_turned = "exif" in image.info and _is_turned(image)
-    return (image.height, image.width) if is_turned else image.size
+    image, orientation = _header(data)
+    return (image.height, image.width) if orientation in _SIDEWAYS else image.size
 
 
 def open_image(data: bytes) -> Image.Image:
@@ -40,13 +46,37 @@ def normalize_image(data: bytes) -> bytes:
     pixels are kept exactly, except that a JPEG of over 2 megapixels is encoded again at its own
     quality.
     """
-    image = _decode(data)
-    if is_normalized(image):
-        return data
-    file, options = io.BytesIO(), _save_options(image)
-    image = _to_upright_rgb(image)  # frees the decoded pixels before the slow encoding
-    image.save(file, **options)
+    with nullcontext() if _header(data)[1] == 1 else _rotations(os.getpid()):
+        image = _decode(data)
+        if is_normalized(image):
+            return data
+        file, options = io.BytesIO(), _save_options(image)
+        _to_upright_rgb(image).save(file, **options)
     return file.getvalue()
+
+
+async def in_image_thread(convert: Callable[..., T], *arguments: Any) -> T:
+    """Run a function that normalizes images, on one of the few threads that do so."""
+    return await asyncio.wrap_future(_threads(os.getpid()).submit(convert, *arguments))
+
+
+@cache  # by process, because a fork does not inherit threads
+def _threads(pid: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_THREADS, "abreast-images")
+
+
+@cache
+def _rotations(pid: int) -> threading.Semaphore:
+    """Rotating a photo holds its pixels twice, so only half as many are rotated at once."""
+    return threading.Semaphore(max(1, _THREADS // 2))
+
+
+def _header(data: bytes) -> tuple[Image.Image, int]:
+    """The image with no pixels decoded, and its EXIF orientation."""
+    with _decoding(data):
+        image = _open(data)
+        # A PNG may keep its EXIF data after the pixels, and Pillow would decode them to find it.
+        return image, _orientation(image) if "exif" in image.info else 1
 
 
 def _open(data: bytes) -> Image.Image:
@@ -77,9 +107,8 @@ def _decoding(data: bytes) -> Iterator[None]:
         raise kind(f"cannot read an image: {cause_of(error)}") from None
 
 
-def _is_turned(image: Image.Image) -> bool:
-    """Whether the EXIF orientation swaps the width and the height."""
-    return image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+def _orientation(image: Image.Image) -> int:
+    return cast(int, image.getexif().get(ExifTags.Base.Orientation, 1))
 
 
 def _save_options(image: Image.Image) -> dict[str, Any]:
@@ -88,7 +117,7 @@ def _save_options(image: Image.Image) -> dict[str, Any]:
         return {"format": "PNG", "compress_level": 1}
     # With the file's own quantization tables, turned like its blocks, almost nothing is lost.
     tables = list(cast(JpegImagePlugin.JpegImageFile, image).quantization.values())
-    if _is_turned(image):
+    if _orientation(image) in _SIDEWAYS:
         tables = [[table[at % 8 * 8 + at // 8] for at in range(64)] for table in tables]
     subsampling = "4:2:0" if JpegImagePlugin.get_sampling(image) == 2 else "4:4:4"
     return {"format": "JPEG", "qtables": tables, "subsampling": subsampling}
@@ -112,25 +141,25 @@ def is_normalized(image: Image.Image, unread: bytes = b"") -> bool:
     )
 
 
-def _to_upright_rgb(image: Image.Image) -> Image.Image:
-    profile = image.info.get("icc_profile")
-    image.info.pop("exif", None)  # already parsed; Pillow can fail on writing odd tags back
-    ImageOps.exif_transpose(image, in_place=True)
+def _to_upright_rgb(decoded: Image.Image) -> Image.Image:
+    """A new image with no metadata, so that no later reader rotates or converts it again.
+
+    It closes `decoded`, whose pixels are then freed before any more are made.
+    """
+    profile = decoded.info.get("icc_profile")
+    decoded.info.pop("exif", None)  # already parsed; Pillow can fail on writing odd tags back
+    image = cast(Image.Image, ImageOps.exif_transpose(decoded))  # a copy, if it is upright
+    decoded.close()
     if image.mode in _HIGH_DEPTH_MODES:
         image = _to_eight_bits(image)
     if not image.has_transparency_data:
-        return _without_metadata(_to_srgb(image, profile))
+        image = _to_srgb(image, profile)
+        image.info = {}
+        return image
     image = image.convert("LA" if image.mode in ("1", "L", "LA") else "RGBA")
     opaque, canvas = image.convert(image.mode[:-1]), Image.new("RGB", image.size, "white")
     canvas.paste(_to_srgb(opaque, profile), mask=image.getchannel("A"))
     return canvas
-
-
-def _without_metadata(image: Image.Image) -> Image.Image:
-    """A copy that no later reader rotates or converts again."""
-    bare = image.copy()
-    bare.info = {}
-    return bare
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:

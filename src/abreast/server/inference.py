@@ -36,16 +36,16 @@ _MAX_COPIES = 4  # a replica gets a copy of the body for each sample, up to this
 async def generate(http: web.Request) -> web.StreamResponse:
     service = http.app[SERVICE]
     info = service.ready_info()
-    raw, engine = await read_bytes(http), capabilities(info.engine)
+    engine = capabilities(info.engine)
     if service.fleet and not engine.native:
-        raw, body = await relay.read_body(raw, service.settings)
+        raw, body = await relay.read_body(http)
         if http.path == "/generate" and not engine.generate_route:
             raise Refusal(f"{info.engine} has no /generate: use /v1/completions", 404)
         prompts, n = _count_samples(http.path, body)
         with service.admitted(prompts * n):
             call = relay.seeded_request(http.path, raw, body, info.name, prompts * n)
             return await _relay(http, service.fleet, call)
-    body = decode_object(raw)
+    body = decode_object(raw := await read_bytes(http))
     if body.get("model") not in (None, info.name):
         raise Refusal(f"there is no model {body['model']!r:.200} here, only {info.name}", 404)
     prompts, n = _count_samples(http.path, body)
@@ -64,12 +64,11 @@ async def generate(http: web.Request) -> web.StreamResponse:
 async def tokenize(http: web.Request) -> web.StreamResponse:
     service = http.app[SERVICE]
     info = service.ready_info()
-    raw = await read_bytes(http)
     if service.fleet and capabilities(info.engine).tokenize_route:
-        raw, body = await relay.read_body(raw, service.settings)
+        raw, body = await relay.read_body(http)
         call = RelayRequest(path=http.path, body=raw, fields=body)
         return await _relay(http, service.fleet, call)
-    body = decode_object(raw)
+    body = decode_object(await read_bytes(http))
     await inline_media(body, service.settings)
     fields = Fields(body)
     text = fields.take("prompt", str, fields.take("content", str))  # llama-server's name for it

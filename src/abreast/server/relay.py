@@ -4,20 +4,20 @@ The body is held to the same limits as any request, its images are normalized as
 it gets a seed if it has none.
 """
 
-import asyncio
 import binascii
 import contextlib
 from typing import Any
 
 import msgspec
+from aiohttp import web
 
 from abreast import limits
 from abreast.errors import RequestError
 from abreast.fleet.clients.relay import RelayRequest
-from abreast.images import is_normalized, normalize_image
-from abreast.server.bodies import decode_object
+from abreast.images import in_image_thread, is_normalized, normalize_image
+from abreast.server.bodies import decode_object, read_bytes
 from abreast.server.media import HEADER_BYTES, Media, check_pixels, find_media, inline_media
-from abreast.server.settings import ServerSettings
+from abreast.server.service import SERVICE
 from abreast.wire.content import data_url, read_data_url
 from abreast.wire.fields import fresh_seed, prompts_in
 
@@ -32,15 +32,21 @@ _CONSTRAINTS = (
 )  # fmt: skip
 
 
-async def read_body(raw: bytes, settings: ServerSettings) -> tuple[bytes, dict[str, Any]]:
+async def read_body(http: web.Request) -> tuple[bytes, dict[str, Any]]:
     """The bytes to send on, and their fields, in which long data URLs may be shortened."""
-    if (body := _decode_shortened(raw)) is None:
-        body = decode_object(raw)
-        media = await inline_media(body, settings)
-        _check_limits(body, media)
-        if media:
-            await asyncio.to_thread(_normalize, media)
-            raw = msgspec.json.encode(body)
+    raw = await read_bytes(http)
+    if (body := _decode_shortened(raw)) is not None:
+        return raw, body
+    body = decode_object(raw)
+    media = await inline_media(body, http.app[SERVICE].settings)
+    _check_limits(body, media)
+    if not media:
+        return raw, body
+    del raw  # so that a request holds one copy of its images while it waits, here and later
+    await in_image_thread(_normalize, media)
+    raw = msgspec.json.encode(body)
+    for one in media:
+        one.container[one.key] = one.url[:: len(one.url) // _HEAD + 1]
     return raw, body
 
 

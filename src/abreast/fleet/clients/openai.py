@@ -150,7 +150,7 @@ class OpenAIClient:
             if request.images:
                 raise RequestError("this engine takes images only in messages, not in a raw prompt")
             return body | {"prompt": request.prompt}
-        images = await asyncio.to_thread(_normalized, request.images) if request.images else []
+        images = await _normalized(request.images) if request.images else []
         return body | {"messages": join_images(list(map(openai_turn, request.messages)), images)}
 
     async def _send_until_taken(
@@ -210,7 +210,7 @@ class OpenAIClient:
         ]
 
 
-def _normalized(images: tuple[bytes, ...]) -> list[bytes]:
-    from abreast.images import normalize_image
+async def _normalized(images: tuple[bytes, ...]) -> list[bytes]:
+    from abreast.images import in_image_thread, normalize_image
 
-    return [normalize_image(image) for image in images]
+    return await in_image_thread(lambda: [normalize_image(image) for image in images])

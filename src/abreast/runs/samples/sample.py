@@ -1,11 +1,8 @@
 """One sample of one row, as a Solver receives it."""
 
 import asyncio
-import os
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
 
 from msgspec.structs import replace
 
@@ -20,12 +17,6 @@ from abreast.runs.samples.progress import Progress
 from abreast.runs.samples.window import Window
 
 _FROM_THE_REPLY = {*Chunk.__struct_fields__} & {*ReplyEntry.__struct_fields__}
-
-
-@cache  # by process, because a fork does not inherit threads
-def _converters(pid: int) -> ThreadPoolExecutor:
-    """One thread for each core. More would only hold more decoded photos in memory."""
-    return ThreadPoolExecutor(min(32, os.cpu_count() or 1), "abreast-images")
 
 
 class LazyRow:
@@ -43,13 +34,19 @@ class LazyRow:
         return self._loaded
 
     async def request(self) -> Request:
-        record = self._run.record
         if not self.stored.image_files:
-            return sent_request(self.stored, record)
-        self._conversion = self._conversion or asyncio.get_running_loop().run_in_executor(
-            _converters(os.getpid()), lambda: sent_request(self.loaded, record)
-        )
+            return sent_request(self.stored, self._run.record)
+        from abreast.images import in_image_thread
+
+        self._conversion = self._conversion or asyncio.create_task(in_image_thread(self._convert))
         return await self._conversion
+
+    def _convert(self) -> Request:
+        row = self._run.with_images(self.stored)
+        request = sent_request(row, self._run.record)
+        if request.images == row.request.images:  # else it would hold each image in two forms
+            self._loaded = row
+        return request
 
 
 @dataclass(slots=True)
