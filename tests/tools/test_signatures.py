@@ -161,3 +161,37 @@ def test_a_file_offers_its_own_public_functions_or_those_that_it_lists(tmp_path)
     file.write_text("x = 1")
     with pytest.raises(UsageError, match="no public function"):
         Toolkit([file], None, 1)
+
+
+FRAMEWORK = '''
+class Tool:
+    """Has the attributes of LangChain's StructuredTool."""
+    def __init__(self, func, name=None, description=None):
+        self.func, self.name = func, name or func.__name__
+        self.description = description or func.__doc__
+    def invoke(self, arguments): ...
+'''
+
+
+def test_decorated_functions_are_offered_or_refused_and_never_skipped(tmp_path):
+    file = tmp_path / "decorated_tools.py"
+    source = FRAMEWORK + (
+        "from functools import partial\n"
+        "@Tool\ndef add(a: int):\n    'Add.'\n    return a + 1\n"
+        "def _find(text: str, count: int): ...\n"
+        "search = Tool(_find, 'web_search', 'Search the web.')\n"
+        "first = partial(_find, count=1)\n"
+    )
+    file.write_text(source)
+    toolkit = Toolkit([file], None, 1)
+    described = {one["function"]["name"]: one["function"]["description"] for one in toolkit.schemas}
+    assert described == {"add": "Add.", "web_search": "Search the web.", "first": ""}
+    assert toolkit.functions["add"](a=1) == 2
+    assert [*Toolkit([f"{file}:search"], None, 1).signatures] == ["web_search"]
+    for more, cause in {
+        "remote = Tool(None, 'remote', 'Ask.')": "remote is a Tool, which holds no plain function",
+        "@(lambda function: 3)\ndef lost(): ...": "must be a function, not 3",
+    }.items():
+        file.write_text(source + more)
+        with pytest.raises(UsageError, match=cause):
+            Toolkit([file], None, 1)

@@ -3,6 +3,7 @@
 It follows the user's own code, and stops at installed packages and at data.
 """
 
+import ast
 import hashlib
 import inspect
 import marshal
@@ -12,6 +13,7 @@ import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from importlib.util import resolve_name
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 
@@ -36,6 +38,14 @@ def of_object(value: object) -> str:
     return _digest(_sources(value, {}))
 
 
+def syntax_tree(module: ModuleType) -> ast.Module:
+    """The module's parsed source. It is empty if there is no Python source."""
+    try:
+        return ast.parse(Path(module.__file__ or "").read_bytes())
+    except (AttributeError, OSError, SyntaxError, ValueError):
+        return ast.Module([], [])
+
+
 def _digest(parts: Iterator[bytes]) -> str:
     return "sha256:" + hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
 
@@ -51,14 +61,7 @@ def _files(module: ModuleType, seen: set[ModuleType]) -> Iterator[bytes]:
 
 def _imports(module: ModuleType) -> Iterator[ModuleType]:
     """The loaded modules that a module's statements import, and the packages around them."""
-    import ast
-    from importlib.util import resolve_name
-
-    try:
-        nodes = ast.walk(ast.parse(Path(module.__file__ or "").read_bytes()))
-    except (AttributeError, OSError, SyntaxError, ValueError):  # it has no Python source
-        return
-    for node in nodes:
+    for node in ast.walk(syntax_tree(module)):
         names: list[str] = []
         if isinstance(node, ast.Import):
             names = [alias.name for alias in node.names]

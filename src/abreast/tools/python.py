@@ -1,9 +1,9 @@
 """`--tools python`: an interpreter in the code sandbox, whose variables last for an episode."""
 
 import asyncio
-import os
 from concurrent.futures import ThreadPoolExecutor
 
+from abreast.cores import usable_cores
 from abreast.errors import UsageError
 from abreast.sandbox import Interpreter, Outcome, Sandbox
 from abreast.sandbox.confinement import missing_features
@@ -34,7 +34,7 @@ class PythonTool:
         self.seconds = seconds
         self.sandbox = Sandbox(_MEMORY)
         self.open = asyncio.Semaphore(_MAX_INTERPRETERS)
-        at_once = len(os.sched_getaffinity(0)) + 1
+        at_once = usable_cores() + 1
         self.running = asyncio.Semaphore(at_once)
         # Not the loop's own threads: endless loops would keep them from grading and journalling.
         self.threads = ThreadPoolExecutor(at_once, "abreast-python")

@@ -18,6 +18,8 @@ _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string"}
 class Signature:
     """How the model sees one function. With `is_method`, the first parameter is `self`.
 
+    `description` replaces the one in the docstring.
+
     For the usual types and a Google-style docstring, `schema` has the parameters that transformers'
     `get_json_schema` gives, so a model is asked as it was in training.
 
@@ -26,7 +28,13 @@ class Signature:
             function is a generator.
     """
 
-    def __init__(self, name: str, function: Callable[..., Any], is_method: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        is_method: bool = False,
+        description: str = "",
+    ) -> None:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise UsageError(
                 f"the tool {name} yields, and a tool must return its result: return a list, "
@@ -44,7 +52,7 @@ class Signature:
         self.name = name
         self._types = {one.name: _type_of(one, documented, name) for one in parameters}
         self._required = [one.name for one in parameters if one.default is one.empty]
-        self.schema = self._schema(parameters, inspect.getdoc(documented) or "")
+        self.schema = self._schema(parameters, inspect.getdoc(documented) or "", description)
 
     def arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """A copy of a call's arguments, as the parameters' types. Raises ValueError if wrong."""
@@ -63,7 +71,9 @@ class Signature:
         except msgspec.ValidationError as error:
             raise ValueError(f"the argument {name!r} is wrong: {field_problem(error)}") from None
 
-    def _schema(self, parameters: list[inspect.Parameter], docstring: str) -> ToolSchema:
+    def _schema(
+        self, parameters: list[inspect.Parameter], docstring: str, description: str
+    ) -> ToolSchema:
         import docstring_parser
 
         parsed = docstring_parser.parse(docstring)
@@ -74,7 +84,7 @@ class Signature:
                 described["description"] = " ".join(text.split())
         schema: dict[str, Any] = {"type": "object", "properties": properties}
         schema |= {"required": self._required} if self._required else {}
-        description = (parsed.description or "").strip()
+        description = (description or parsed.description or "").strip()
         function = {"name": self.name, "description": description, "parameters": schema}
         return {"type": "function", "function": function}
 

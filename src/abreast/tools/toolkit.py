@@ -1,8 +1,7 @@
 """Loading a run's tools and environment, and checking them before a model starts."""
 
-import inspect
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -11,6 +10,7 @@ from abreast.errors import UsageError
 from abreast.tool_schemas import ToolSchema
 from abreast.tools import fingerprint
 from abreast.tools.environment import REWARD, Environment
+from abreast.tools.functions import public_functions, read_function
 from abreast.tools.signatures import Signature
 from abreast.user_code import import_module_of
 
@@ -71,32 +71,35 @@ class Toolkit:
             self._add(Signature(PYTHON, python.python))
             self.python = python.PythonTool(self.seconds)
             return f"python/{_PYTHON_VERSION}"
-        found, code = self._load(spec, "tools")
-        is_module = isinstance(found, ModuleType)
-        functions = dict(_public_functions(found)) if is_module else {_tool_name(found): found}
+        found, module = self._load(spec, "tools")
+        if isinstance(found, ModuleType):
+            functions = {function.name: function for function in public_functions(found)}
+        else:
+            function = read_function(found, spec_name(found))
+            found, functions = function.call, {function.name: function}
         if not functions:
             raise UsageError(f"{spec} has no public function to offer as a tool")
-        for name, function in functions.items():
-            self._add(Signature(name, function))
-        self.functions |= functions
-        return f"{', '.join(functions)} ({code})"
+        for name, call, description in functions.values():
+            self._add(Signature(name, call, description=description))
+            self.functions[name] = call
+        return f"{', '.join(functions)} ({_code_hash(found, module)})"
 
     def _add_environment(self, spec: EnvironmentSpec) -> str:
-        factory, code = self._load(spec, "environment")
+        factory, module = self._load(spec, "environment")
         self.environment = Environment(factory, spec_name(spec))
         for signature in self.environment.signatures:
             self._add(signature)
-        return f"{spec_name(spec).rpartition(':')[2]} ({code})"
+        return f"{spec_name(spec).rpartition(':')[2]} ({_code_hash(factory, module)})"
 
     def _add(self, signature: Signature) -> None:
         if signature.name in self.signatures:
             raise UsageError(f"two tools have the name {signature.name!r}; rename one")
         self.signatures[signature.name] = signature
 
-    def _load(self, spec: Any, kind: str) -> tuple[Any, str]:
-        """What a spec stands for, and the hash of its code."""
+    def _load(self, spec: Any, kind: str) -> tuple[Any, ModuleType | None]:
+        """What a spec stands for, and the module that it names."""
         if not isinstance(spec, str | os.PathLike):
-            return spec, fingerprint.of_object(spec)
+            return spec, None
         spec = str(os.fspath(spec))
         place, _, name = spec.rpartition(":") if ":" in spec else (spec, "", "")
         if place not in self._modules:
@@ -104,7 +107,11 @@ class Toolkit:
         module = self._modules[place]
         if name and not hasattr(module, name):
             raise UsageError(f"cannot load the {kind} {spec}: {place} has no {name!r}")
-        return getattr(module, name) if name else module, fingerprint.of_module(module)
+        return getattr(module, name) if name else module, module
+
+
+def _code_hash(value: object, module: ModuleType | None) -> str:
+    return fingerprint.of_module(module) if module else fingerprint.of_object(value)
 
 
 def spec_name(spec: Any) -> str:
@@ -113,22 +120,3 @@ def spec_name(spec: Any) -> str:
         return str(os.fspath(spec))
     named = spec.func if isinstance(spec, partial) else spec
     return str(getattr(named, "__name__", type(named).__name__))
-
-
-def _tool_name(function: Any) -> str:
-    if isinstance(function, type) or not callable(function):
-        remedy = "Give a class with --environment, and schemas in the rows' `tools`"
-        raise UsageError(f"a tool must be a function, not {function!r:.80}. {remedy}")
-    if not (name := spec_name(function)).isidentifier():
-        raise UsageError(f"a tool needs a name, which {name} has not: write it with `def`")
-    return name
-
-
-def _public_functions(module: ModuleType) -> Iterator[tuple[str, Callable[..., Any]]]:
-    """Those that `__all__` lists, or else those that the module defines with no leading `_`."""
-    listed = getattr(module, "__all__", None)
-    for name, value in vars(module).items():
-        if inspect.isroutine(value):
-            is_own = getattr(value, "__module__", None) == module.__name__
-            if (is_own and not name.startswith("_")) if listed is None else name in listed:
-                yield name, value
