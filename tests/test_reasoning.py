@@ -4,7 +4,7 @@ import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from abreast.engine.vocabulary import Vocabulary
-from abreast.reasoning import after_prompt, strip_reasoning
+from abreast.reasoning import after_prompt, strip_reasoning, unstripped_answer
 
 FORMATS = {
     "Qwen": ("<think>\n", "\n</think>\n\n", "<|im_end|>\n<|endoftext|>"),
@@ -77,3 +77,8 @@ def test_a_prompt_may_open_the_reasoning(name):
 )
 def test_other_shapes_of_reply(text, cut, left):
     assert strip_reasoning(text, cut) == left
+
+
+def test_a_reply_without_reasoning_can_keep_its_whitespace_but_not_its_end_token():
+    assert unstripped_answer("\n  return 1\n<|im_end|>") == "\n  return 1\n"
+    assert unstripped_answer("<think>a</think>\n\nb\n") == "b"

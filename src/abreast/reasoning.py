@@ -63,6 +63,12 @@ def strip_reasoning(text: str, cut: bool = False) -> str:
     return after.strip() or (text[: markers[0].start()].strip() if markers[0][0] in MARKERS else "")
 
 
+def unstripped_answer(text: str, cut: bool = False) -> str:
+    """Like `strip_reasoning`, but a reply with no reasoning keeps the whitespace around it."""
+    answer, text = strip_reasoning(text, cut), strip_end_tokens(text)
+    return text if answer == text.strip() else answer
+
+
 def strip_end_tokens(text: str) -> str:
     """The text without the special tokens at its end, such as `<|im_end|>`."""
     end = position = len(text)

@@ -6,7 +6,7 @@ import pytest
 
 from abreast import ToolCall, UsageError
 from abreast.data import Rows, resolve_task
-from tests.data.reading import one
+from tests.data.reading import notes, one
 
 CALL = {"type": "function", "function": {"name": "f", "arguments": '{"a": 1}'}}
 CALLING = {"role": "assistant", "content": None, "tool_calls": [CALL]}
@@ -43,6 +43,10 @@ def test_turns_follow_the_prompt_or_begin_the_conversation(record, first, later)
         ({"turns": ["a", " "]}, "item 2 of 'turns'"),
         ({"turns": [said("user", "a"), said("assistant", "b")]}, "item 2 of 'turns'"),
         ({"prompt": "a", "tools": [{"description": "x"}]}, "tool 0 has no name"),
+        ({"prompt": "a", "tools": '[{"name": "add", "parameters": {'}, "JSON object for each"),
+        ({"prompt": "a", "tools": "{'name': 'add'"}, "JSON object for each"),
+        ({"prompt": "a", "tools": [{"name": "add"}, '{"name": "sub']}, "sub.* is not one"),
+        ({"prompt": "a", "tools": [{"name": "add"}, "sub"]}, "'sub' is not one"),
     ],
 )
 def test_what_cannot_be_asked_is_refused(record, cause):
@@ -68,6 +72,11 @@ TOOL = {"name": "f", "parameters": SCHEMA}
 def test_tools_as_files_hold_them(cell):
     tools = one({"prompt": "a", "tools": cell}).request.tools
     assert tools == ({"type": "function", "function": TOOL},)
+
+
+@pytest.mark.parametrize("cell", ["1. A browser", ["hammer", "saw"], "[none]"])
+def test_tools_that_are_no_schemas_are_only_named_in_a_note(cell):
+    assert "'tools' of rows was not sent" in notes([{"prompt": "a", "tools": cell}])[0]
 
 
 def test_the_label_of_mt_bench_is_the_reference_of_its_last_turn():

@@ -1,7 +1,7 @@
 import pytest
 
 from abreast import Request, Row, UsageError, grade, load_grader
-from abreast.graders.registry import LabelKinds
+from abreast.graders.label_kinds import LabelKinds
 
 
 def row(label, **fields):

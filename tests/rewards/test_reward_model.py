@@ -72,6 +72,13 @@ async def test_a_prompt_in_the_policys_template_is_read_as_its_turns(engine, exp
     assert (await RewardModel(engine).grade(row, Response("Yes."))).value == expected
 
 
+async def test_an_episode_is_read_with_all_its_turns(engine, folder):
+    turns = [*TURNS, {"role": "assistant", "content": "No."}, TURNS[1], ANSWER]
+    row = Row(id=0, request=Request(messages=TURNS))
+    score = await RewardModel(engine).grade(row, Response("Yes.", transcript=tuple(turns)))
+    assert score.value == pytest.approx(reference_scores(folder, [turns]).item(), abs=1e-4)
+
+
 async def test_a_prompt_in_an_unknown_template_is_not_scored(engine):
     row = Row(id=0, request=Request(prompt="<s>[INST] Is it? [/INST]"))
     score = await RewardModel(engine).grade(row, Response("Yes."))

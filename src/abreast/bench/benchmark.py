@@ -29,7 +29,7 @@ _WARM_CACHE = (
     "before, its cache inflates these figures: restart it, or use random prompts without --seed."
 )
 
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -186,7 +186,7 @@ def _progress(total: int, show: bool) -> Callable[[TimedRequest], None]:
         nonlocal ended, logged
         ended += 1
         if show and monotonic() - logged > _PROGRESS_SECONDS:
-            _log.info("%d of %d requests have ended.", ended, total)
+            log.info("%d of %d requests have ended.", ended, total)
             logged = monotonic()
 
     return on_end

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from PIL import Image
 
 from abreast.data import Rows, resolve_task
-from abreast.data.cells import as_list, read_image
+from abreast.data.cells import as_list
+from abreast.data.image_cells import read_image
 from abreast.data.messages import MARKER
 from abreast.data.source import Source
 from abreast.errors import UsageError

@@ -36,6 +36,12 @@ def cell_at(record: Mapping[str, Any], name: str) -> Any:
     return cell_at(cell, inner) if isinstance(cell, Mapping) else ABSENT
 
 
+def first_filled(record: Mapping[str, Any], *names: str) -> Any:
+    """The first of these cells that is not blank, or None. verl keeps them under `extra_info`."""
+    cells = (cell_at(record, outer + name) for outer in ("", "extra_info.") for name in names)
+    return next((cell for cell in cells if not is_blank(cell)), None)
+
+
 @lru_cache(maxsize=256)
 def keys_by_folded_name(keys: tuple[str, ...]) -> dict[str, str]:
     return {fold_name(str(key)): key for key in keys}

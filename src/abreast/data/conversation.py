@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from abreast.data import messages
-from abreast.data.cells import as_list, as_text, read_image
+from abreast.data.cells import as_list, as_text
 from abreast.data.columns import cell_at, is_blank
+from abreast.data.image_cells import read_image
 from abreast.data.image_markers import place_images
 from abreast.data.layouts.roles import find_column
 from abreast.data.record import Record
@@ -26,7 +27,8 @@ def read_conversation(
     template = task.template
     turns = _turns(record, template, needs_prompt)
     if reads_turns and (user_turns := _user_turns(record, needs_prompt)):
-        has_prompt = "prompt" in messages.template_fields(template)  # else columns make the first
+        has_prompt = "prompt" in messages.template_fields(template)
+        # A template without {prompt} builds the first turn from columns, so all of these follow it.
         record.later_turns = _add_first(turns, user_turns) if has_prompt else tuple(user_turns)
     continues = task.chat_template_kwargs.get("continue_final_message")
     if turns[-1]["role"] == "assistant" and not continues:
@@ -40,7 +42,7 @@ def read_conversation(
     slots = _image_slots(record)
     has_images = not all(map(is_blank, slots))
     is_empty = not has_images and len(turns) == 1 and is_blank(asked["content"])
-    if needs_prompt and is_empty and not task.environment:  # which may give the prompt
+    if needs_prompt and is_empty and not task.environment:  # an environment may give the prompt
         raise _no_prompt(record)
     read_markers = has_images or (needs_prompt and not record.is_off("images"))
     sources = place_images(turns, slots, read_markers)

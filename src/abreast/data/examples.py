@@ -1,6 +1,5 @@
 """Few-shot examples: the turns that come before a row's own."""
 
-import logging
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -9,17 +8,17 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from abreast.data.cells import as_text
-from abreast.data.columns import cell_at
+from abreast.data.columns import cell_at, is_blank
 from abreast.data.conversation import read_conversation
 from abreast.data.formats.base import IsColumn
+from abreast.data.notes import Notes
 from abreast.data.record import Record, RecordReader
-from abreast.data.responses import example_reply
+from abreast.data.responses import likelihood_label, replies_in, reply_text
 from abreast.data.source import Source
 from abreast.data.task import Task
 from abreast.errors import UsageError
 from abreast.model import Message
-
-log = logging.getLogger(__name__)
+from abreast.row import LETTERS
 
 
 class Example(NamedTuple):
@@ -30,7 +29,7 @@ class Example(NamedTuple):
 class Examples:
     """A task's examples, read once. With `examples_by`, each row gets those of its own group."""
 
-    def __init__(self, task: Task, is_column: IsColumn, notes: dict[str, None]) -> None:
+    def __init__(self, task: Task, is_column: IsColumn, notes: Notes) -> None:
         self._task, self._notes = task, notes
         self._groups: dict[str, list[Example]] = defaultdict(list)
         if task.shots != 0 and (task.examples or task.examples_split):
@@ -44,7 +43,7 @@ class Examples:
     def for_row(self, record: Record) -> list[Example]:
         found = self._groups.get(self._group(record), []) if self._groups else []
         if self._groups and len(found) < (self._task.shots or 1):
-            self._notes[f"Some rows have only {len(found)} few-shot example(s)."] = None
+            self._notes.add(f"Some rows have only {len(found)} few-shot example(s).")
         return found
 
     def _group(self, record: Record) -> str:
@@ -56,12 +55,10 @@ class Examples:
     def _read(self, is_column: IsColumn) -> None:
         task = self._task
         if (source := self._source(is_column)) is None:
-            warning = (
+            self._notes.warn(
                 f"No file of the split {task.examples_split!r} was found beside the data, so the "
                 "rows were asked with no examples. Give a file of them with --examples."
             )
-            log.warning("%s", warning)
-            self._notes[warning] = None
             return
         reader = RecordReader(source, source.folder, task)
         for location, cells in source:
@@ -70,13 +67,13 @@ class Examples:
                 group = self._groups[self._group(record)]
                 if len(group) != task.shots:
                     turns, images = read_conversation(record, task)
-                    reply = {"role": "assistant", "content": example_reply(record, task)}
+                    reply = {"role": "assistant", "content": _example_reply(record, task)}
                     group.append(Example([*turns, reply], images))
             except UsageError as error:
                 raise UsageError(f"{location}: {error}") from None
             if len(group) == task.shots and not task.examples_by:
                 break
-        self._notes.update(source.warnings)
+        self._notes.add(*source.notes)
 
     def _source(self, is_column: IsColumn) -> Source | None:
         task = self._task
@@ -91,6 +88,23 @@ class Examples:
         if name is None:
             return None
         return Source(replace(task, source=name, split=task.examples_split), None, is_column)
+
+
+def _example_reply(record: Record, task: Task) -> str:
+    """The assistant's turn of a few-shot example. A worked answer is given whole."""
+    if task.scoring == "likelihood":
+        letter = likelihood_label(record)
+        is_text = task.likelihood_of == "text"
+        return record.choices.texts[LETTERS.index(letter)] if is_text else letter
+    response, answer = record.cell("response"), record.cell("answer")
+    if record.used.get("response") == record.used.get("prompt"):  # both may be named `text`
+        response = None
+    if record.choices.texts or isinstance(answer, list | tuple):
+        answer = record.label()
+    for reply in (response, record.last_reply, answer):
+        if not is_blank(reply):
+            return reply_text(replies_in(reply)[0])
+    raise UsageError("an example needs a response or an answer")
 
 
 def _file_of_split(path: Path, split: str, other: str) -> str | None:

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from abreast.data.cells import as_json, as_list, as_text, read_label, unwrap_target
+from abreast.data.cells import as_json, as_list, as_text
 from abreast.data.choices import Choices, read_choices
 from abreast.data.columns import ABSENT, cell_at, fold_name, is_blank
+from abreast.data.labels import read_label, unwrap_target
 from abreast.data.layouts import LAYOUTS, find_layout
 from abreast.data.layouts.base import Cells, Roles
 from abreast.data.layouts.roles import LIST_COLUMNS, find_column, find_series, possible_roles

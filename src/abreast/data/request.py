@@ -1,5 +1,6 @@
 """A row's Request: the system prompt, the examples and the row's turns, with its settings."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,17 +10,20 @@ from abreast.data.conversation import fill_from_columns
 from abreast.data.examples import Examples
 from abreast.data.layouts.openai_batch import read_body
 from abreast.data.messages import MARKER
+from abreast.data.notes import Notes
 from abreast.data.record import Record
 from abreast.data.task import SAMPLING_NAMES, Task, make_sampling
 from abreast.errors import RequestError, UsageError
 from abreast.model import Message, Request
 from abreast.row import turn_text
 
+_OPENS_OBJECT = re.compile(r"[\s\[]*\{")
+
 
 class RequestBuilder:
     """Builds the requests of one task. What the user should know goes into `notes`."""
 
-    def __init__(self, task: Task, examples: Examples, notes: dict[str, None]) -> None:
+    def __init__(self, task: Task, examples: Examples, notes: Notes) -> None:
         self._task, self._examples, self._notes = task, examples, notes
         self._sampling = make_sampling(task.sampling)
 
@@ -34,7 +38,7 @@ class RequestBuilder:
             own, template_kwargs = read_body(cell_at(record.cells, "body"), SAMPLING_NAMES)
             sampling = make_sampling(own | task.sampling)
             if own.keys() - task.sampling.keys():
-                self._notes["Rows have sampling settings of their own; see rows.jsonl."] = None
+                self._notes.add("Rows have sampling settings of their own; see rows.jsonl.")
         examples = self._examples.for_row(record)
         system = self._system(record, turns.pop(0) if turns[0]["role"] == "system" else None)
         messages = [*system, *(turn for example in examples for turn in example.turns), *turns]
@@ -60,7 +64,7 @@ class RequestBuilder:
         if text is None and self._task.system_template is not None:
             text = fill_from_columns(record, self._task.system_template)
         if text is not None and own:
-            self._notes["The given system prompt replaced the rows' own."] = None
+            self._notes.add("The given system prompt replaced the rows' own.")
         elif own:
             return [own]
         elif text is None and not is_blank(cell := record.cell("system")):
@@ -72,10 +76,23 @@ class RequestBuilder:
         tools = as_list(record.cell("tools"))
         if parses_calls:
             tools = [_as_tool(tool) for item in tools for tool in _objects_in(item)]
+            _check_undamaged(tools, record)
         if not tools or not all(isinstance(tool, Mapping) for tool in tools):
             record.used.pop("tools", None)
             return {}
         return {"tools": _without_nulls(tools)}
+
+
+def _check_undamaged(tools: list[Any], record: Record) -> None:
+    """Refuse schemas that cannot all be read. A column of other things, such as names, is left."""
+    unread = [tool for tool in tools if not isinstance(tool, Mapping)]
+    has_schemas = len(unread) < len(tools) or any(_OPENS_OBJECT.match(str(one)) for one in unread)
+    if unread and (has_schemas or "tools" in record.named):
+        raise UsageError(
+            f"{record.used['tools'][0]!r} must hold a JSON object for each tool, and "
+            f"{as_text(unread[0]).lstrip('[')!r:.80} is not one. "
+            "To send no tools, give --column tools="
+        )
 
 
 def _objects_in(item: Any) -> list[Any]:

@@ -1,17 +1,17 @@
-"""Responses that a record already holds: for `abreast grade`, and for few-shot examples."""
+"""The responses that a record already holds, for `abreast grade` and for few-shot examples."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from abreast.data.cells import as_list, as_text, read_image
+from abreast.data.cells import as_list, as_text
 from abreast.data.columns import ABSENT, cell_at, is_blank
+from abreast.data.image_cells import read_image
 from abreast.data.messages import are_turns, read_turns
 from abreast.data.record import Record
-from abreast.data.task import Task
 from abreast.data.tool_calls import calls_in, read_calls
 from abreast.errors import UsageError
 from abreast.model import ToolCall
-from abreast.row import LETTERS, Response, turn_text
+from abreast.row import Response, turn_text
 
 _LABEL_COLUMNS = ("label", "ground_truth", "gold", "target", "reference")
 _BUDGET_REASONS = ("length", "max_tokens", "max_output_tokens")
@@ -47,13 +47,13 @@ def read_responses(record: Record, with_calls: bool = True) -> tuple[Response | 
         record.cells, "response.body.choices.0.finish_reason"
     )
     failed = finish == "error" or cell_at(record.cells, "response.status_code") not in (ABSENT, 200)
-    cut, replies = finish == "length" or is_cut(record.cells), _replies(cell)
+    cut, replies = finish == "length" or is_cut(record.cells), replies_in(cell)
 
     def response(reply: Any) -> Response | None:
         if failed or (is_blank(reply) and not isinstance(reply, str) and calls is None):
             return None
         made = (calls if len(replies) == 1 else None) or _calls_of(reply) if with_calls else ()
-        return Response(_reply_text(reply), cut=cut, tool_calls=made)
+        return Response(reply_text(reply), cut=cut, tool_calls=made)
 
     return tuple(map(response, replies))
 
@@ -73,23 +73,6 @@ def _own_calls(record: Record) -> tuple[ToolCall, ...] | None:
 def _calls_of(reply: Any) -> tuple[ToolCall, ...]:
     turns = reply if isinstance(reply, list | tuple) else [reply]
     return calls_in(turns) if are_turns(turns) else ()
-
-
-def example_reply(record: Record, task: Task) -> str:
-    """The assistant's turn of a few-shot example. A worked answer is given whole."""
-    if task.scoring == "likelihood":
-        letter = likelihood_label(record)
-        is_text = task.likelihood_of == "text"
-        return record.choices.texts[LETTERS.index(letter)] if is_text else letter
-    response, answer = record.cell("response"), record.cell("answer")
-    if record.used.get("response") == record.used.get("prompt"):  # both may be named `text`
-        response = None
-    if record.choices.texts or isinstance(answer, list | tuple):
-        answer = record.label()
-    for reply in (response, record.last_reply, answer):
-        if not is_blank(reply):
-            return _reply_text(_replies(reply)[0])
-    raise UsageError("an example needs a response or an answer")
 
 
 def likelihood_label(record: Record) -> str:
@@ -126,12 +109,12 @@ def _choose_label_column(record: Record) -> None:
         )
 
 
-def _replies(cell: Any) -> list[Any]:
+def replies_in(cell: Any) -> list[Any]:
     """A cell's replies. A list holds several, unless it is the turns of one conversation."""
     return list(cell) if isinstance(cell, list | tuple) and not are_turns(cell) else [cell]
 
 
-def _reply_text(reply: Any) -> str:
+def reply_text(reply: Any) -> str:
     match reply:
         case ({"role": _} as turn) | [*_, {"role": _} as turn]:
             return turn_text(read_turns([turn])[0])

@@ -1,7 +1,6 @@
 """A task's records turned into Rows, each with the request that it sends."""
 
 import copy
-import logging
 from collections.abc import Iterable, Iterator
 from datetime import date
 from itertools import groupby, islice
@@ -17,6 +16,7 @@ from abreast.data.examples import Examples
 from abreast.data.layouts.edit_pairs import Edits
 from abreast.data.layouts.roles import USUAL_NAMES
 from abreast.data.messages import template_fields
+from abreast.data.notes import Notes
 from abreast.data.record import Record, RecordReader
 from abreast.data.request import RequestBuilder
 from abreast.data.responses import likelihood_label, read_responses
@@ -25,8 +25,6 @@ from abreast.data.task import Task
 from abreast.data.unsent import unsent_columns
 from abreast.errors import UsageError
 from abreast.row import Row
-
-log = logging.getLogger(__name__)
 
 
 class Rows:
@@ -58,7 +56,7 @@ class Rows:
             self._records = Edits(self._source, limit)
             self.limit = limit and len(self._records)
         self.columns: dict[str, list[str]] = {}  # the columns that each role was read from
-        self._notes = dict.fromkeys(task.warnings)
+        self._notes = Notes(task.warnings)
         self._reader = RecordReader(self._records, self._source.folder, task, with_responses)
         # Responses were made without our examples, so another split is not loaded for them.
         asked = replace(task, examples_split=None, shots=None) if with_responses else task
@@ -69,7 +67,7 @@ class Rows:
     @property
     def notes(self) -> list[str]:
         """What the summary should say about the rows that have been read."""
-        return list(self._notes | self._source.warnings)
+        return list(Notes([*self._notes, *self._source.notes]))
 
     def without_episodes(self) -> "Rows":
         """These rows as they were read before there were episodes, to resume a run of that time."""
@@ -118,7 +116,7 @@ class Rows:
             return True
         text = as_text(record.cell("date")).strip()
         if "date" not in record.used:
-            self._warn(
+            self._notes.warn(
                 f"{self._source.name} has no column of dates, so --since and --until left all its "
                 "rows in. Name one with --column date=NAME."
             )
@@ -127,12 +125,6 @@ class Rows:
             return (since or date.min) <= date.fromisoformat(text[:10]) <= (until or date.max)
         except ValueError:
             raise UsageError(f"the date {text[:40]!r} is not written as YYYY-MM-DD") from None
-
-    def _warn(self, warning: str) -> None:
-        """Log a warning once, before the model loads, and keep it for the summary."""
-        if warning not in self._notes:
-            log.warning("%s", warning)
-            self._notes[warning] = None
 
     def _is_another_sample(self, previous: Row | None, row: Row) -> bool:
         """Whether a row of responses repeats the one before, and so is another sample of it."""
@@ -155,7 +147,7 @@ class Rows:
             if "response" not in record.used and self._with_responses:
                 record.last_reply = record.last_calls = None  # the response is not the label too
             else:
-                self._notes["A conversation's closing assistant turn was not sent."] = None
+                self._notes.add("A conversation's closing assistant turn was not sent.")
         request = self._requests.build(record, turns, images, is_episode)
         row = Row(
             id=row_id,
@@ -166,7 +158,8 @@ class Rows:
             responses=responses,
             later_turns=record.later_turns,
         )
-        if not (self._with_responses or self.task.environment):  # which is given every column
+        # An environment is given every column, so none of them is unsent.
+        if not (self._with_responses or self.task.environment):
             self._check_question(record, row)
         return row
 
@@ -175,7 +168,7 @@ class Rows:
         if self.task.scoring == "likelihood":
             likelihood_label(record)
         for name in unsent_columns(record, row.request):
-            self._warn(
+            self._notes.warn(
                 f"The column {name[:40]!r} of {self._source.name} was not sent to the model. If it "
                 "is part of the question, use it in --prompt-template or --column."
             )

@@ -22,7 +22,7 @@ class Source:
         self.name = task.source or task.name
         self.folder = Path()  # where relative image paths start
         self._context = ReaderContext(self.name, is_column, task.sheet)
-        self.warnings = self._context.warnings  # some come only when the records are read
+        self.notes = self._context.notes  # some come only when the records are read
         self._encoding = task.encoding
         self._mmlu_files: list[Path] = []
         self._bfcl_files: list[Path] = []
@@ -52,7 +52,7 @@ class Source:
         self.folder = self._path.parent
         if _suffix(self._path) in TEXT_READERS:
             self._text = TextFile(self._path, self._encoding)
-            self.warnings.update(dict.fromkeys(self._text.warnings))
+            self.notes.add(*self._text.warnings)
         elif _suffix(self._path) not in BINARY_READERS:
             raise UsageError(
                 f"{self.name}: unknown kind of file. Use .jsonl, .json, .parquet, .csv or .xlsx"

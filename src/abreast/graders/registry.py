@@ -1,14 +1,12 @@
-"""Graders by name, and the choice of one from a data set's labels."""
+"""Graders by name."""
 
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 from abreast.errors import UsageError
-from abreast.graders.auto import AutoGrader, label_kind
-from abreast.graders.calls.grader import ToolCallsGrader, expects_calls
+from abreast.graders.auto import AutoGrader
+from abreast.graders.calls.grader import expected_calls, grade_calls
 from abreast.graders.code.grader import CodeGrader
-from abreast.graders.environment import EnvironmentGrader
 from abreast.graders.function import FunctionGrader, import_grader
 from abreast.graders.grader import Grader
 from abreast.graders.ifeval.grader import IFEvalGrader
@@ -18,9 +16,9 @@ from abreast.graders.judges.reward_model import RewardModel
 from abreast.graders.judges.rubric import Judge
 from abreast.graders.math.grader import MathGrader
 from abreast.graders.rules.choice import grade_choice
+from abreast.graders.rules.environment import grade_by_environment
 from abreast.graders.rules.exact import grade_exact
 from abreast.graders.rules.grader import RuleGrader
-from abreast.row import Row
 
 GraderSpec = str | Grader | Callable[..., Any]
 
@@ -32,8 +30,8 @@ BUILTIN: dict[str, Callable[[], Grader]] = {
     "auto": AutoGrader,
     "code": CodeGrader,
     "ifeval": IFEvalGrader,
-    "tool-calls": ToolCallsGrader,
-    "environment": EnvironmentGrader,
+    "tool-calls": lambda: RuleGrader("tool-calls", grade_calls, check_row=expected_calls),
+    "environment": lambda: RuleGrader("environment", grade_by_environment, needs_label=False),
 }
 JUDGES: dict[str, Callable[..., BaseJudge]] = {"judge": Judge, "edit": EditJudge}
 WITH_MODEL = JUDGES | {RewardModel.name: RewardModel}
@@ -80,32 +78,3 @@ def load_grader(spec: GraderSpec) -> Grader:
     if not callable(found):
         raise UsageError(f"the grader {spec!r} is neither a function nor a Grader")
     return FunctionGrader(found, spec if isinstance(spec, str) else None)
-
-
-class LabelKinds:
-    """Counts what labels look like, one row at a time. `has_tools`: every row is given some."""
-
-    def __init__(self, has_tools: bool = False) -> None:
-        self._has_tools = has_tools
-        self._counts: Counter[str] = Counter()
-        self._has_choices = False
-
-    def add(self, row: Row) -> None:
-        has_calls = any(response.tool_calls for response in row.responses if response)
-        if (self._has_tools or row.request.tools or has_calls) and expects_calls(row):
-            self._counts["tool-calls"] += 1
-            return
-        self._has_choices |= bool(row.choices and row.labels)
-        self._counts.update(label_kind(row, label) for label in row.labels)
-
-    def grader(self) -> str | None:
-        """The name of the grader that fits them. None if there were no labels."""
-        if not (total := self._counts.total()):
-            return None
-        if self._counts["tool-calls"]:
-            return "tool-calls"
-        if self._counts["choice"] == total:
-            return "choice"
-        if 2 * self._counts["math"] >= total and not self._has_choices:
-            return "math"
-        return "auto" if self._counts["choice"] else "exact"

@@ -12,7 +12,8 @@ from typing import Any
 import msgspec
 
 from abreast import blocking
-from abreast.data.cells import as_json, read_image
+from abreast.data.cells import as_json
+from abreast.data.image_cells import read_image
 from abreast.errors import ReplicaError, RequestError
 from abreast.fleet.settings import server_root
 from abreast.graders import Score

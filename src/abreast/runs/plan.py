@@ -16,7 +16,8 @@ from abreast.data.task import Data, make_sampling
 from abreast.errors import RequestError, UsageError
 from abreast.graders import Grader, GraderSpec, load_grader
 from abreast.graders.grader import capabilities_of
-from abreast.graders.registry import BUILTIN, LabelKinds
+from abreast.graders.label_kinds import LabelKinds
+from abreast.graders.registry import BUILTIN
 from abreast.row import Row
 from abreast.runs.folder.files import digest
 from abreast.runs.folder.rows import to_stored_row, with_tools

@@ -12,7 +12,7 @@ from abreast.data.columns import ABSENT, cell_at
 from abreast.errors import UsageError
 from abreast.graders import Grader, GraderSpec, load_grader
 from abreast.graders.grader import capabilities_of
-from abreast.graders.registry import LabelKinds
+from abreast.graders.label_kinds import LabelKinds
 from abreast.runs.execute import RunWriter, finish_all
 from abreast.runs.folder.copy import copy_run
 from abreast.runs.folder.identity import unchanging

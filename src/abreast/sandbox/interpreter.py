@@ -66,7 +66,7 @@ class Interpreter:
             send(self._supervisor, float(seconds))
             request = json.dumps([token, code, mode]).encode() + b"\n"
             outcome, is_alive = self._exchange(self._supervisor, request, token.encode(), seconds)
-            send(self._supervisor, "pause")  # or its threads would run on
+            send(self._supervisor, "pause")  # so that its threads stop between snippets
             stdout, stderr = map(_content, self._streams[1:])
         except (OSError, EOFError) as error:
             outcome = Outcome("sandbox_failed", cause_of(error))

@@ -24,7 +24,7 @@ _ENVIRONMENT = {
 }
 _NEEDED_TO_START = ("LD_LIBRARY_PATH", "PYTHONHOME")
 
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 class Sandbox:
@@ -42,7 +42,7 @@ class Sandbox:
                 "your own rights, give --unsafe-code (in Python, abreast.CodeGrader(unsafe=True))"
             )
         if missing:
-            _log.warning("Code runs without %s, so it is not confined.", " and ".join(missing))
+            log.warning("Code runs without %s, so it is not confined.", " and ".join(missing))
         needed = {name: os.environ[name] for name in _NEEDED_TO_START if name in os.environ}
         self._server = ForkServer(
             "abreast.sandbox.supervisor:setup",

@@ -25,7 +25,10 @@ def setup(memory: str, *missing: str) -> Callable[[socket.socket], None]:
 
 
 def _serve(confinement: Confinement, owner: socket.socket) -> None:
-    """Each interpreter sends the scratch path and its files, then Commands. None answers "end"."""
+    """Serve one interpreter after another.
+
+    Each sends the scratch path and its files, and then Commands. The reply to "end" is None.
+    """
     os.setsid()  # so that it can still clean up when the fork server kills its process group
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.open(os.devnull, os.O_RDONLY)  # takes descriptor 0, which the fork server has closed
@@ -95,7 +98,7 @@ class _Child:
             return None
         self._kill_group()
         self._is_alive, code = False, os.waitstatus_to_exitcode(status)
-        if code == -signal.SIGKILL:  # which confined code cannot send
+        if code == -signal.SIGKILL:  # confined code cannot send it, so the system did
             return Outcome("sandbox_failed", "its process was killed, perhaps for lack of memory")
         if code < 0:
             return Outcome("crashed", f"it died of a signal: {signal.strsignal(-code)}")

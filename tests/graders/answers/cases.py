@@ -394,6 +394,7 @@ RIGHT_MATH = {
         <|begin_of_thought|>17<|end_of_thought|>¶<|begin_of_solution|>¶18¶<|end_of_solution|>
         18 is the answer, from 3 boxes.
         She has half of 36 = 18 left.
+        It grows by a factor of 18.
         Answer:¶> 18
     """),
     "12": replies(r"""

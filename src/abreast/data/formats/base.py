@@ -1,11 +1,10 @@
 """What every format's reader takes and yields."""
 
-import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-log = logging.getLogger(__name__)
+from abreast.data.notes import Notes
 
 # Each record with its location for error messages, such as "test.csv, line 3".
 Records = Iterator[tuple[str, Any]]
@@ -16,17 +15,12 @@ BATCH_ROWS = 64  # rows decoded at once; few, because they may hold images
 
 @dataclass
 class ReaderContext:
-    """What a reader knows besides the file, and where it leaves warnings."""
+    """What a reader knows besides the file, and where it leaves notes."""
 
     name: str  # the file's, for messages
     is_column: IsColumn  # whether a name is a known column; it tells a header from a title
     sheet: str | None = None
-    warnings: dict[str, None] = field(default_factory=dict)  # in order, without repeats
-
-    def warn(self, warning: str) -> None:
-        if warning not in self.warnings:
-            log.warning("%s", warning)
-            self.warnings[warning] = None
+    notes: Notes = field(default_factory=Notes)
 
 
 def numbered(records: Iterable[Any], name: str) -> Records:

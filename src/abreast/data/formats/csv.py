@@ -131,7 +131,7 @@ def _is_quoted(file: IO[str], context: ReaderContext, header: Header) -> bool:
     is_quoted = not doubtful or has_quoted_lines or not tabs
     if doubtful:
         reading = "one cell" if is_quoted else "separate rows, with quotes as text"
-        context.warn(
+        context.notes.warn(
             f"{context.name}, line {doubtful}: a quote opens here and closes on a later line. "
             f"These lines were read as {reading}. If that is wrong, save the file as CSV."
         )

@@ -30,7 +30,7 @@ def read_mmlu_files(files: list[Path], encoding: str | None, context: ReaderCont
     for path in files:
         subject = path.stem.rpartition("_")[0]
         text = TextFile(path, encoding)
-        context.warnings.update(dict.fromkeys(text.warnings))
+        context.notes.add(*text.warnings)
         with text.open() as file:
             for line, cells, _ in parse_rows(file, str(path), ","):
                 location = f"{path}, line {line}"

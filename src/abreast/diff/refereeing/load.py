@@ -13,7 +13,7 @@ from abreast.runs import Run
 if TYPE_CHECKING:
     from abreast.engine.referee import Referee
 
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 def load_referee(
@@ -41,7 +41,7 @@ def _load(settings: EngineSettings) -> "Referee":
     if settings.model.endswith(".gguf"):
         raise UsageError(f"{settings.model} is a GGUF file")
     check_model_name(settings.model)  # quick, and torch takes seconds to import
-    _log.info("Loading the referee, %s.", settings.model)
+    log.info("Loading the referee, %s.", settings.model)
     from abreast.engine.referee import Referee
 
     return Referee(settings)

@@ -18,11 +18,12 @@ if TYPE_CHECKING:
     from abreast.engine.referee import Referee
 
 KINDS = ("text", "image")
-_NOISE_TOKENS, _NOISE_ROWS = 256, 4  # enough for the noise; after these rows, a quarter is
+# The noise is measured on this many tokens, or on a quarter of them if that took this many rows.
+_NOISE_TOKENS, _NOISE_ROWS = 256, 4
 _LEAST_NOISE = 1e-4
 _PROGRESS_SECONDS = 15
 
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -59,7 +60,7 @@ def run_referee(
     logged = time.monotonic()
     for done, group in enumerate(groups):
         if time.monotonic() - logged > _PROGRESS_SECONDS:
-            _log.info("The referee has read %d of %d rows.", done, len(groups))
+            log.info("The referee has read %d of %d rows.", done, len(groups))
             logged = time.monotonic()
         try:
             _referee_row(refereed, group)

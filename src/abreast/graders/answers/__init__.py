@@ -3,7 +3,8 @@
 1. Drop reasoning and end tokens: `abreast/reasoning.py`.
 2. Normalize Unicode and markup: `normalize.py`.
 3. Find the stated answer: `find.py`. It looks in boxes, tags and JSON (`places.py`), then after
-   phrases such as "the answer is" (`statements.py`), and collects any other guesses that come
-   with the answer (`hedges.py`).
+   phrases such as "the answer is" (`statements.py`). It skips what the reply denies
+   (`denials.py`), and collects any other guesses that come with the answer (`hedges.py`, by the
+   words that `links.py` reads).
 4. Read it. Each grader has a Reader, which knows what its kind of answer looks like.
 """

@@ -6,29 +6,18 @@ from operator import attrgetter
 
 from msgspec import Struct
 
+from abreast.graders.answers.denials import is_denied, is_open_ended, retraction_end
 from abreast.graders.answers.hedges import with_other_guesses
-from abreast.graders.answers.languages import words
+from abreast.graders.answers.links import has_correction
 from abreast.graders.answers.mention import Answer, Mention, Place, Reader, Source, Statement
 from abreast.graders.answers.places import find_places
 from abreast.graders.answers.statements import Statements
-from abreast.graders.answers.wording import REACH, has_correction, is_denied, is_open_ended
+from abreast.graders.answers.wording import REACH
 
 _MAX_PLACES = 32  # from the end of the reply
 _MAX_DEPTH = 4  # of places inside places, and of answers that are taken back in turn
 
 _HAS_WORD = re.compile(r"\w")
-_INTERJECTION = r"(?:(?:but|hmm+|oh|wait|no|actually|oops|sorry|on second thought)\b[\s,.:!—-]*+)"
-# Only right after the answer: further on, such words may be about anything.
-_RETRACTION = re.compile(
-    r"(?: [^\W\d_]{1,30}+){0,2}?(?:[\s*$.,;!?)—-]|\\[)\]])*+(?:"
-    rf"{_INTERJECTION}*(?:(?:that|this)(?:'s| is| was) (?:wrong|incorrect|not (?:right|correct))"
-    r"|I (?:made (?:a mistake|an error)|was wrong|take (?:that|it) back)|scratch that|just kidding)"
-    rf"|{_INTERJECTION}+(?<!but )(?=it(?:'s| is| should be) (?-i:[^a-z])|I meant? "
-    r"|(?:(?-i:[A-J])|-?\d[\d.,/]*+)(?: is (?:correct|right))?[.!*]*$)|correction:"
-    r"|is (?:wrong|incorrect)[,;.] (?=so|thus|therefore|hence)|(?<=\? )no(?=[.,!]|$))"
-    rf"| ?(?:{'|'.join(words('is_not'))})",
-    re.IGNORECASE,
-)
 
 
 def find_answer(text: str, reader: Reader, cut: bool = False) -> Answer | None:
@@ -52,11 +41,11 @@ def _find(text: str, reader: Reader, cut: bool, source: Source, depth: int) -> A
     marked = _Marked(text, reader, cut, depth, places, Statements(text), source is not Source.PROSE)
     if (main := marked.final() or reader.unmarked(text, cut)) is None:
         return None
-    is_followed = len(text) - main.end > 1
-    if is_followed and is_open_ended(text, main):
-        return None
-    if is_followed and (retraction := _RETRACTION.match(text, main.end)):
-        return _find(text[retraction.end() :].strip(), reader, cut, Source.PROSE, depth + 1)
+    if len(text) - main.end > 1:
+        if is_open_ended(text, main):
+            return None
+        if end := retraction_end(text, main):
+            return _find(text[end:].strip(), reader, cut, Source.PROSE, depth + 1)
     return with_other_guesses(text, main, marked.before(main.start), reader)
 
 
@@ -69,7 +58,7 @@ class _Marked(Struct):
     depth: int
     places: list[Place]
     statements: Statements
-    is_inside_a_place: bool  # so its start counts as a statement
+    is_inside_a_place: bool  # if so, the start of the text counts as a statement
 
     def final(self) -> Mention | None:
         """The last place that can be read, unless a later statement overrules it."""
@@ -91,7 +80,8 @@ class _Marked(Struct):
         """The places before a position, and the statements shortly before it, last first."""
         both: list[Place | Statement] = [place for place in self.places if place.start < position]
         for statement in self.statements.last(max(0, position - REACH), position):
-            if _HAS_WORD.search(self.text, statement.end, position):  # or it leads up to there
+            # One with no word after it announces what is at `position`, and is no other guess.
+            if _HAS_WORD.search(self.text, statement.end, position):
                 both.append(statement)
         for one in sorted(both, key=attrgetter("start"), reverse=True):
             if found := self._enclosed(one) if isinstance(one, Place) else self._stated(one):

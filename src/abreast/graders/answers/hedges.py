@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from itertools import islice, pairwise
+from itertools import islice, pairwise, takewhile
 
-from abreast.graders.answers import wording
+from abreast.graders.answers import links
 from abreast.graders.answers.mention import Answer, Link, Mention, Reader, Source
-from abreast.graders.answers.wording import REACH, following, is_possible_too, link_between, plain
+from abreast.graders.answers.wording import REACH, following, plain
 
 _Linked = list[tuple[Link, Mention]]
 
@@ -42,7 +42,7 @@ def _before(text: str, main: Mention, earlier: Iterable[Mention], reader: Reader
         return []
     if main.source is not Source.PROSE:
         marked = _chain(text, main, earlier)
-        if marked or not wording.ends_in_alternative(text, main.start):
+        if marked or not links.ends_in_alternative(text, main.start):
             return marked
     mentions = list(reader.mentions(text, max(0, main.start - REACH), main.start))
     chain = _chain(text, main, reversed(mentions))
@@ -57,7 +57,7 @@ def _after(text: str, main: Mention, reader: Reader) -> _Linked:
     chain = _chain(text, main, reader.mentions(text, main.end, end))
     while chain and not _ends_as_a_guess(text, [main, *(mention for _, mention in chain)], chain):
         chain = chain[:-1] if _stands_on_a_new_line(text, chain) else []
-    if wording.may_have_afterthought(text[main.end : end]):
+    if links.may_have_afterthought(text[main.end : end]):
         later = islice(reader.mentions(text, main.end, end), len(chain), None)
         chain += [(Link.MAYBE, mention) for mention in later if _is_afterthought(text, mention)]
     return chain
@@ -71,7 +71,7 @@ def _chain(text: str, main: Mention, others: Iterable[Mention]) -> _Linked:
         first, second = (other, last) if other.start < last.start else (last, other)
         if first.end > second.start:
             continue  # such as the statement in which a box stands
-        if (link := link_between(text, first, second)) is None:
+        if (link := links.link_between(text, first, second)) is None:
             break
         chain.append((link, other))
         last = other
@@ -90,7 +90,7 @@ def _ends_as_a_guess(text: str, mentions: list[Mention], chain: _Linked) -> bool
         return bool(_SENTENCE_ENDS_SOON.match(rest))
     if "\n" in text[mentions[0].end : mentions[-1].start]:
         return not _HAS_WORDS.search(rest.partition("\n")[0])
-    if _CLAUSE_ENDS.match(rest) or is_possible_too(text, mentions[-1]):
+    if _CLAUSE_ENDS.match(rest) or links.is_possible_too(text, mentions[-1]):
         return True
     unit = re.match(r" ?[^\W\d]{2,}", gap)
     if unit and unit[0].strip() != "and" and rest.startswith(unit[0]):
@@ -108,11 +108,11 @@ def _stands_on_a_new_line(text: str, chain: _Linked) -> bool:
 
 def _is_afterthought(text: str, mention: Mention) -> bool:
     """Whether a later mention is offered as an answer too, as in "though it may be 7"."""
-    if is_possible_too(text, mention):
+    if links.is_possible_too(text, mention):
         return True
     rest = following(text, mention)
     lead = text[max(0, mention.start - 60) : mention.start]
-    return bool(_SENTENCE_ENDS_SOON.match(rest)) and wording.ends_in_maybe(lead)
+    return bool(_SENTENCE_ENDS_SOON.match(rest)) and links.ends_in_maybe(lead)
 
 
 def _is_comma(text: str, first: Mention, second: Mention) -> bool:
@@ -120,8 +120,7 @@ def _is_comma(text: str, first: Mention, second: Mention) -> bool:
 
 
 def _until_parts(chain: _Linked) -> _Linked:
-    links = [link for link, _ in chain]
-    return chain[: links.index(Link.PARTS)] if Link.PARTS in links else chain
+    return list(takewhile(lambda linked: linked[0] is not Link.PARTS, chain))
 
 
 def _values(chain: _Linked) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from typing import Any
 from abreast.data.tool_calls import read_calls
 from abreast.errors import UsageError
 from abreast.graders.calls.rules import Expected, api_name, mismatch
-from abreast.graders.grader import NO_LABEL, GraderCapabilities, Score
+from abreast.graders.grader import Score
 from abreast.model import ToolCall
 from abreast.reasoning import strip_reasoning
 from abreast.row import Response, Row
@@ -16,38 +16,24 @@ from abreast.row import Response, Row
 _TAGGED = re.compile(r"<tool_call>((?:(?!</?tool_call>).)*+)</tool_call>", re.DOTALL)
 
 
-class ToolCallsGrader:
+def grade_calls(row: Row, response: Response) -> Score:
     """Scores 1 if a reply has the label's calls, in any order, and no others."""
-
-    name = "tool-calls"
-    fingerprint = None  # scores are not kept, because grading again costs next to nothing
-    slots = 1
-
-    def __init__(self) -> None:
-        self.capabilities = GraderCapabilities(check_row=expected_calls)
-
-    async def grade(self, row: Row, response: Response) -> Score:
-        if not row.labels:
-            return NO_LABEL
-        try:
-            expected = expected_calls(row)
-        except UsageError as error:
-            return Score(None, reason=str(error))
-        calls = response.tool_calls or _tagged_calls(strip_reasoning(response.text, response.cut))
-        functions = (tool["function"] for tool in row.request.tools)
-        parameters = {api_name(one["name"]): one.get("parameters") for one in functions}
-        fault = mismatch(calls, expected, parameters)
-        written = list(map(_written, calls))
-        return Score(
-            float(not fault),
-            answer="; ".join(written) or ("no call" if not fault else None),
-            reason=fault,
-            unparsed=bool(expected and not calls),
-            canonical="; ".join(sorted(written)) or None,
-        )
-
-    async def aclose(self) -> None:
-        pass
+    try:
+        expected = expected_calls(row)
+    except UsageError as error:
+        return Score(None, reason=str(error))
+    calls = response.tool_calls or _tagged_calls(strip_reasoning(response.text, response.cut))
+    functions = (tool["function"] for tool in row.request.tools)
+    parameters = {api_name(one["name"]): one.get("parameters") for one in functions}
+    fault = mismatch(calls, expected, parameters)
+    written = list(map(_written, calls))
+    return Score(
+        float(not fault),
+        answer="; ".join(written) or ("no call" if not fault else None),
+        reason=fault,
+        unparsed=bool(expected and not calls),
+        canonical="; ".join(sorted(written)) or None,
+    )
 
 
 def expected_calls(row: Row) -> list[Expected]:

@@ -2,15 +2,15 @@
 
 import asyncio
 import math
-import os
 import sys
 import threading
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
+from abreast.cores import usable_cores
 from abreast.errors import AbreastError, UsageError
 from abreast.graders.grader import GraderCapabilities, Score
-from abreast.reasoning import strip_reasoning
+from abreast.reasoning import unstripped_answer
 from abreast.row import Response, Row
 
 if TYPE_CHECKING:
@@ -50,10 +50,10 @@ class CodeGrader:
             raise UsageError("the code grader's seconds and memory_mb must be above 0")
         self._seconds, self._read_tests = seconds, read_tests
         self._sandbox = Sandbox(int(memory_mb) << 20, unsafe)
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
         # One more than the cores, since each thread spends part of its time between programs.
-        self._threads = ThreadPoolExecutor(cores + 1, "abreast-code")
-        self.slots = 2 * (cores + 1)
+        threads = usable_cores() + 1
+        self._threads = ThreadPoolExecutor(threads, "abreast-code")
+        self.slots = 2 * threads
         python = f"Python {sys.version_info.major}.{sys.version_info.minor}"
         self.fingerprint = f"code/{_RULES_VERSION}/{python}/{seconds or 'default'} s/{memory_mb} MB"
         self.capabilities = GraderCapabilities(
@@ -89,9 +89,7 @@ class CodeGrader:
             tests = self._read_tests(row)
         except UsageError as error:
             return Score(None, reason=str(error))
-        reply = strip_reasoning(response.text, response.cut)
-        if reply == response.text.strip():
-            reply = response.text  # a function's body needs its indentation
+        reply = unstripped_answer(response.text, response.cut)  # a body needs its indentation
         return tests.grade(reply, start, self._seconds)
 
     async def _start(self) -> None:

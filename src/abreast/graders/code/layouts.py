@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from abreast.data.cells import as_list, as_text
-from abreast.data.columns import cell_at, is_blank
+from abreast.data.columns import first_filled
 from abreast.errors import AbreastError, UsageError
 from abreast.graders.code.asserts import Asserts
 from abreast.graders.code.pairs import CallPair, CallPairs, StdinPair, StdinPairs
@@ -25,7 +25,7 @@ _MAX_UNPACKED_BYTES = 1 << 30
 
 def check_has_tests(row: Row) -> None:
     """Raise UsageError if the row has no tests. It decodes none, so it is quick."""
-    if _cell(row, *_COLUMNS, *_LIVECODEBENCH) is None and not _label_with_tests(row):
+    if first_filled(row.columns, *_COLUMNS, *_LIVECODEBENCH) is None and not _label_with_tests(row):
         raise UsageError(
             "the code grader found no tests: give a column `tests` with asserts, or with a list "
             f"of {{input, output}}. The row has {', '.join(map(repr, row.columns)) or 'no columns'}"
@@ -42,13 +42,15 @@ def read_tests(row: Row) -> Tests:
 
 
 def _read(row: Row) -> Tests:
-    function = _cell(row, "entry_point", "fn_name")
-    if _cell(row, *_LIVECODEBENCH) is not None:
-        metadata = _decoded(_cell(row, "metadata"))
+    function = first_filled(row.columns, "entry_point", "fn_name")
+    if first_filled(row.columns, *_LIVECODEBENCH) is not None:
+        metadata = _decoded(first_filled(row.columns, "metadata"))
         function = metadata.get("func_name") if isinstance(metadata, Mapping) else function
-        cases = [case for name in _LIVECODEBENCH for case in _unpacked(_cell(row, name))]
+        cases = [
+            case for name in _LIVECODEBENCH for case in _unpacked(first_filled(row.columns, name))
+        ]
         return _pairs(cases, function)
-    match _decoded(_cell(row, *_COLUMNS) or _label_with_tests(row)):
+    match _decoded(first_filled(row.columns, *_COLUMNS) or _label_with_tests(row)):
         case {"inputs": [*inputs], "outputs": [*outputs], **rest}:
             cases = [{"input": i, "output": o} for i, o in zip(inputs, outputs, strict=True)]
             return _pairs(cases, rest.get("fn_name") or function, may_be_wrapped=True)
@@ -58,8 +60,11 @@ def _read(row: Row) -> Tests:
             pass
         case cases:
             return _pairs(as_list(cases), function)
-    setup = [*as_list(_cell(row, "test_imports")), _cell(row, "test_setup_code") or ""]
-    prompt = _cell(row, "prompt")
+    setup = [
+        *as_list(first_filled(row.columns, "test_imports")),
+        first_filled(row.columns, "test_setup_code") or "",
+    ]
+    prompt = first_filled(row.columns, "prompt")
     starter = prompt if isinstance(prompt, str) else row.prompt
     return Asserts("\n".join(map(as_text, [*setup, *lines])), function, starter)
 
@@ -104,12 +109,6 @@ def _call(given: Any, expected: Any, may_be_wrapped: bool) -> CallPair:
 
 def _lines(value: Any) -> str:
     return "\n".join(map(as_text, value)) if isinstance(value, list) else as_text(value)
-
-
-def _cell(row: Row, *names: str) -> Any:
-    """The first of these cells that is filled. verl keeps a row's columns under `extra_info`."""
-    cells = (cell_at(row.columns, outer + name) for outer in ("", "extra_info.") for name in names)
-    return next((cell for cell in cells if not is_blank(cell)), None)
 
 
 def _label_with_tests(row: Row) -> str | None:

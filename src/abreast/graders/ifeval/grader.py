@@ -9,12 +9,14 @@ from typing import Any
 import msgspec
 
 from abreast.data.cells import as_list
-from abreast.data.columns import cell_at, is_blank
+from abreast.data.columns import first_filled, is_blank
 from abreast.errors import UsageError
 from abreast.graders.grader import GraderCapabilities, Score
 from abreast.graders.ifeval.instructions import CHECKS
-from abreast.reasoning import strip_reasoning
+from abreast.reasoning import unstripped_answer
 from abreast.row import Response, Row
+
+_COLUMNS = ("instruction_id_list", "kwargs")
 
 Instruction = tuple[str, Callable[[str], bool]]  # its id, and its check with the row's arguments
 
@@ -34,9 +36,8 @@ class IFEvalGrader:
             instructions = read_instructions(row)
         except UsageError as error:
             return Score(None, reason=str(error))
-        text = strip_reasoning(response.text, response.cut)
-        if text == response.text.strip():
-            text = response.text  # the loose reading drops a first line, even an empty one
+        # The loose reading drops a first line, even an empty one.
+        text = unstripped_answer(response.text, response.cut)
         return await asyncio.to_thread(_score, instructions, text)  # naming a language is slow
 
     async def aclose(self) -> None:
@@ -45,7 +46,7 @@ class IFEvalGrader:
 
 def read_instructions(row: Row) -> list[Instruction]:
     """The row's instructions. Raises UsageError if it has none, or one that cannot be checked."""
-    names, arguments = (_items(row, column) for column in ("instruction_id_list", "kwargs"))
+    names, arguments = (as_list(first_filled(row.columns, name)) for name in _COLUMNS)
     if not names:
         raise UsageError(
             "the ifeval grader needs the columns instruction_id_list and kwargs. The row has "
@@ -55,12 +56,6 @@ def read_instructions(row: Row) -> list[Instruction]:
         raise UsageError(f"there are {len(names)} instructions, but {len(arguments)} in kwargs")
     pairs = zip(map(str, names), arguments or [{}] * len(names), strict=True)
     return [(name, _bind(name, given)) for name, given in pairs]
-
-
-def _items(row: Row, column: str) -> list[Any]:
-    """A column's list. verl keeps a row's columns under `extra_info`."""
-    cells = (cell_at(row.columns, outer + column) for outer in ("", "extra_info."))
-    return next((as_list(cell) for cell in cells if not is_blank(cell)), [])
 
 
 def _bind(name: str, given: Any) -> Callable[[str], bool]:

@@ -1,4 +1,4 @@
-"""What all judges share: passes, constrained replies, retries, and sharing the model's slots."""
+"""What all judges share: passes, constrained replies and retries."""
 
 import asyncio
 import hashlib
@@ -9,47 +9,23 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
 from abreast import blocking
 from abreast.capabilities import capabilities
-from abreast.errors import RequestError, UsageError, field_problem
+from abreast.errors import RequestError, UsageError
 from abreast.graders.grader import GraderCapabilities, Score
+from abreast.graders.judges.settings import TEMPERATURE, JudgeSettings, judge_sampling
+from abreast.graders.judges.slots import Slots
 from abreast.graders.judges.verdicts import Verdict, VerdictFormat
-from abreast.model import Chunk, Model, ModelInfo, Request, Sampling, complete, sample_seed
+from abreast.model import Chunk, Model, ModelInfo, Request, complete, sample_seed
 from abreast.row import Response, Row
 
 log = logging.getLogger(__name__)
 
-TEMPERATURE = 0.7  # whenever a judge samples, as in EditScore
 _RULES_VERSION = 1  # raise it when a verdict can change, so that runs are graded again
 _JSON_TOKENS = 40  # at most, for the JSON around the reasoning
-_MAX_PREPARED = 16  # items whose images are being decoded, or are ready and wait for slots
-
-
-class JudgeSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """The settings that all judges have. docs/judges.md describes them."""
-
-    score_range: int | tuple[int, int]  # the top, or both ends
-    passes: int = 1
-    temperature: float | None = None
-    seed: int = 42
-    max_tokens: int = 512
-    constrain: bool = True
-    retries: int = 2
-
-    def __post_init__(self) -> None:
-        low, high = self.ends
-        if low >= high:
-            raise UsageError(f"the score range must rise, but goes from {low} to {high}")
-        for name, least in (("passes", 1), ("max_tokens", 16), ("retries", 0)):
-            if getattr(self, name) < least:
-                raise UsageError(f"{name} must be at least {least}, not {getattr(self, name)}")
-
-    @property
-    def ends(self) -> tuple[int, int]:
-        return (0, self.score_range) if isinstance(self.score_range, int) else self.score_range
+_MAX_PREPARED = 16  # items whose images are being decoded, or are decoded and wait for slots
 
 
 class BaseJudge(ABC):
@@ -68,15 +44,13 @@ class BaseJudge(ABC):
         self.model, self.settings = model, settings
         self.counts = Counter(read=0, unreadable=0)  # of replies
         self._format = VerdictFormat(*settings.ends, scores)
-        self._sampling = _sampling(settings)
+        self._sampling = judge_sampling(settings)
         self._constrain, self._sends_top_k = settings.constrain, True
         basis = msgspec.json.encode([_RULES_VERSION, settings, prompts, model_names(model)])
         self.fingerprint = f"{self.name}/{hashlib.sha256(basis).hexdigest()[:16]}"
         self._info: ModelInfo | None = None
         self._preparing = asyncio.Semaphore(_MAX_PREPARED)
-        self._admitting = asyncio.Lock()
-        self._slot_freed = asyncio.Event()
-        self._running_calls = 0
+        self._slots = Slots()
 
     @property
     def capabilities(self) -> GraderCapabilities:
@@ -130,36 +104,20 @@ class BaseJudge(ABC):
         slots, passes = (await self.start()).slots, self.settings.passes
         async with self._preparing:
             questions = await asyncio.to_thread(self.questions, row, response)
-            await self._wait_for_room(len(questions) * passes, slots)
+            await self._slots.take(len(questions) * passes, slots)
         calls = [
             asyncio.create_task(self._ask(question, number, unreadable))
             for question in questions
             for number in range(passes)
         ]
         for call in calls:
-            call.add_done_callback(self._free_slot)
+            call.add_done_callback(self._slots.free_one)
         try:
             verdicts = await asyncio.gather(*calls)
         finally:
             for call in calls:
                 blocking.abandon(call)
         return [verdicts[number::passes] for number in range(passes)]
-
-    async def _wait_for_room(self, calls: int, slots: int) -> None:
-        """Wait until all of an item's calls can start together, with an eighth of the slots free.
-
-        One replica can then take them all. In a full fleet each call would go to whichever replica
-        next had room, and each of those would encode the same images.
-        """
-        async with self._admitting:
-            while self._running_calls and self._running_calls + calls > slots - slots // 8:
-                self._slot_freed.clear()
-                await self._slot_freed.wait()
-            self._running_calls += calls
-
-    def _free_slot(self, _: object) -> None:
-        self._running_calls -= 1
-        self._slot_freed.set()
 
     async def _ask(self, question: Request, number: int, unreadable: list[str]) -> Verdict | None:
         sampling = replace(self._sampling, seed=self.settings.seed + number)
@@ -216,13 +174,6 @@ def _with_sampling(request: Request, **settings: Any) -> Request:
     return replace(request, sampling=replace(request.sampling, **settings))
 
 
-def read_settings(kind: Any, given: dict[str, Any]) -> Any:
-    try:
-        return msgspec.convert(given, kind)
-    except msgspec.ValidationError as error:
-        raise UsageError(f"bad judge setting: {field_problem(error)}") from None
-
-
 def model_names(model: Model) -> list[str]:
     """The names of a Fleet's model and adapter, which are known before it starts.
 
@@ -242,17 +193,3 @@ def user_turn(text: str, images: Sequence[bytes], labelled: bool = False) -> Req
         parts.append({"type": "image"})
     content = [*parts, {"type": "text", "text": text}] if images else text
     return Request(messages=[{"role": "user", "content": content}], images=tuple(images))
-
-
-def _sampling(settings: JudgeSettings) -> Sampling:
-    usual = TEMPERATURE if settings.passes > 1 else 0.0
-    try:
-        return Sampling(
-            temperature=usual if settings.temperature is None else settings.temperature,
-            top_p=0.9,
-            top_k=20,
-            seed=settings.seed + settings.passes - 1,  # the largest, so that its range is checked
-            max_tokens=settings.max_tokens,
-        )
-    except RequestError as error:
-        raise UsageError(f"bad judge setting: {error}") from None

@@ -9,19 +9,20 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from abreast import blocking
-from abreast.data.cells import read_image
+from abreast.data.image_cells import read_image
 from abreast.errors import RequestError, UsageError
 from abreast.graders.grader import Score
 from abreast.graders.judges import base
 from abreast.graders.judges.edit_prompts import INSTRUCTION, PromptSet, edit_prompts
+from abreast.graders.judges.settings import TEMPERATURE, JudgeSettings, read_settings
 from abreast.graders.judges.verdicts import Verdict
 from abreast.model import Model, ModelInfo, Request
 from abreast.row import Response, Row
 
 
-class EditSettings(base.JudgeSettings, frozen=True, kw_only=True):
+class EditSettings(JudgeSettings, frozen=True, kw_only=True):
     score_range: int | tuple[int, int] = 25
-    temperature: float | None = base.TEMPERATURE
+    temperature: float | None = TEMPERATURE
     quality_sees: Literal["edited", "both"] = "edited"
     prompts: PromptSet = "auto"
 
@@ -58,7 +59,7 @@ class EditJudge(base.BaseJudge):
     settings: EditSettings
 
     def __init__(self, model: Model, **settings: Any) -> None:
-        chosen: EditSettings = base.read_settings(EditSettings, settings)
+        chosen: EditSettings = read_settings(EditSettings, settings)
         low, self._top = chosen.ends
         if low != 0:
             raise UsageError(f"the edit judge's score range starts at 0, not at {low}")

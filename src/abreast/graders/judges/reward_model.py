@@ -24,8 +24,8 @@ _TURN = re.compile(
 class RewardModel:
     """A Grader whose score is a reward model's output, not rescaled (docs/rl.md).
 
-    The model reads the row's turns and then the response, without its reasoning. If they do not
-    fit its context, the response is left unscored. Nothing is cut.
+    The model reads the row's turns, or an episode's, and then the response without its reasoning.
+    If they do not fit its context, the response is left unscored. Nothing is cut.
 
     Args:
         model: A Fleet of a `*ForSequenceClassification` checkpoint. The caller closes it.
@@ -43,7 +43,7 @@ class RewardModel:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.fingerprint = "/".join([self.name, "1", *model_names(model)])
+        self.fingerprint = "/".join([self.name, "2", *model_names(model)])
         self.capabilities = GraderCapabilities(self.start, _USUAL_RANGE, model, needs_label=False)
         self._started = False
 
@@ -79,7 +79,7 @@ def _request(row: Row, response: Response) -> Request:
     if row.request.images or response.image:
         raise RequestError("a reward model reads only text, and this row has images")
     answer = {"role": "assistant", "content": strip_reasoning(response.text, response.cut)}
-    turns = row.request.messages or _turns(row.request.prompt)
+    turns = response.transcript[:-1] or row.request.messages or _turns(row.request.prompt)
     return Request(messages=[*turns, answer], sampling=_ONLY_READ)
 
 

@@ -9,7 +9,8 @@ from abreast.data.columns import ABSENT, cell_at
 from abreast.data.messages import fill, template_fields
 from abreast.errors import RequestError
 from abreast.graders.grader import Score
-from abreast.graders.judges.base import BaseJudge, JudgeSettings, read_settings, user_turn
+from abreast.graders.judges.base import BaseJudge, user_turn
+from abreast.graders.judges.settings import JudgeSettings, read_settings
 from abreast.graders.judges.verdicts import Verdict
 from abreast.model import Chunk, Model, Request
 from abreast.reasoning import strip_reasoning

@@ -2,7 +2,7 @@
 
 import re
 
-from abreast.graders.answers import wording
+from abreast.graders.answers import denials, wording
 from abreast.graders.answers.places import find_places
 from abreast.graders.answers.statements import answer_words
 
@@ -20,7 +20,7 @@ def closing_integer(text: str) -> str | None:
     start = box.start()
     announcement = _ANNOUNCEMENT.search(text, max(0, start - 24), start)
     if (
-        wording.may_qualify(text[max(0, start - 60) :])
+        denials.may_qualify(text[max(0, start - 60) :])
         or answer_words(text, max(0, start - wording.REACH), (announcement or box).start())
         or find_places(text[:start], cut=False)
     ):

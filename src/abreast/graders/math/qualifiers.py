@@ -9,7 +9,7 @@ from abreast.graders.answers.mention import Mention
 _RELATION = re.compile(
     rf"{wording.OUTSIDE_A_WORD}(?:(?P<limit>at (?:least|most)|no (?:more|less|fewer) than)"
     r"|(?:more|less|fewer|greater|larger|smaller|higher|lower) than"
-    r"|twice|(?:half|multiple|factor|divisor|root|square|cube|reciprocal) of"
+    r"|twice|(?:half|multiple|root|the square|the cube|reciprocal) of"
     rf"|(?:^|:|\bis|{any_word('verb')})[ *]*+"
     rf"(?:over|under|above|below|up to|[<>]=?|[≤≥]|{any_word('bound')}))[ *$]*+$",
     re.IGNORECASE,

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from abreast.graders.answers import wording
+from abreast.graders.answers import denials, wording
 from abreast.graders.answers.mention import Link, Mention, Source, Statement
 from abreast.graders.answers.normalize import strip_markup
 from abreast.graders.math.formula import is_formula
@@ -129,7 +129,7 @@ def _subject(text: str, start: int, mentions: list[Mention]) -> Mention | None:
 
 
 def _is_ruled_out(text: str, mention: Mention) -> bool:
-    is_denied = wording.is_denied(text, mention.start)
+    is_denied = denials.is_denied(text, mention.start)
     return is_denied or is_only_related(text, mention) or is_rejected(text, mention)
 
 

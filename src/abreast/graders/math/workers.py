@@ -12,7 +12,6 @@ import resource
 import select
 import signal
 import socket
-import sys
 import tempfile
 import threading
 from collections.abc import Callable
@@ -21,6 +20,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from abreast.cores import usable_cores
 from abreast.errors import AbreastError
 from abreast.fork_server import WAIT_SECONDS, ForkServer, Worker
 
@@ -38,8 +38,7 @@ class WorkerPool:
     """Runs the functions of `module`, which has a `warm_up()`, on JSON arguments."""
 
     def __init__(self, module: str, seconds: float) -> None:
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        quick = min(64, cores + 2)
+        quick = min(64, usable_cores() + 2)
         self.size = quick + _MAX_SLOW_CALLS
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._server = ForkServer(f"{__name__}:_setup", module, str(seconds), log=self._log)

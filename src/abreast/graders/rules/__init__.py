@@ -1,1 +1,1 @@
-"""The graders that only compare text: `choice` and `exact`."""
+"""Graders that are a quick function of a row and a response: `choice`, `exact`, `environment`."""

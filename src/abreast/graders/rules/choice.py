@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from abreast.graders.answers import wording
+from abreast.graders.answers import links, wording
 from abreast.graders.answers.find import find_answer
 from abreast.graders.answers.languages import any_word
 from abreast.graders.answers.mention import Link, Mention, Source, Statement
@@ -152,7 +152,7 @@ class _ChoiceReader:
     def _leads_its_line(self, text: str, found: Mention, rest: str) -> bool:
         """Whether a letter is followed by an explanation or more options, and not by a remark."""
         others = list(self.mentions(text, found.end, found.end + len(rest)))
-        if others and wording.link_between(text, found, others[0]) is not None:
+        if others and links.link_between(text, found, others[0]) is not None:
             return bool(_ONLY_MARKS.fullmatch(text[others[-1].end : found.end + len(rest)]))
         is_lettered = text[found.start : found.start + 2].strip("([").upper()[:1] in found.values
         mark = _PUNCTUATED.match(text, found.end) or _LETTER_AND_TEXT.match(text, found.start)
@@ -167,7 +167,7 @@ class _ChoiceReader:
             return None
         first = mentions.pop()
         last = first
-        while mentions and wording.link_between(text, mentions[-1], first) is not None:
+        while mentions and links.link_between(text, mentions[-1], first) is not None:
             first = mentions.pop()
         lead = wording.sentence_before(text, first.start)
         is_bold = text[max(0, first.start - 2) : first.start] == "**"

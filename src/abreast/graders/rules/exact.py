@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from abreast.graders.answers import wording
+from abreast.graders.answers import links
 from abreast.graders.answers.boxes import last_box
 from abreast.graders.answers.find import find_answer
 from abreast.graders.answers.languages import any_word
@@ -72,7 +72,7 @@ class _TextReader:
         start, stated = line.start(1), line[1]
         if found := self._verdict(text, start) or self._label(start, stated):
             return found
-        if not _NEXT_CLAUSE.search(stated) and not wording.may_hedge(stated):
+        if not _NEXT_CLAUSE.search(stated) and not links.may_hedge(stated):
             return Mention(start, line.end(), (stated,))
         sentence = _FIRST_SENTENCE.match(stated)
         if sentence and (found := self._label(start, sentence[1])):
@@ -96,13 +96,13 @@ class _TextReader:
 
     def mentions(self, text: str, start: int, end: int) -> Iterator[Mention]:
         """Only what follows a word such as "or" or "maybe", or goes before it."""
-        if not wording.may_hedge(text[start:end]):
+        if not links.may_hedge(text[start:end]):
             return
         for clause in _CLAUSE.finditer(text, start, end):
-            if not wording.may_hedge(clause[0]):
+            if not links.may_hedge(clause[0]):
                 continue
             words = [word.start() for word in re.finditer(r"\S+", clause[0])][-4:]
-            leads = [at for at in words if wording.ends_in_alternative(clause[0], at)]
+            leads = [at for at in words if links.ends_in_alternative(clause[0], at)]
             if leads and re.search(r"\w", value := clause[0][leads[-1] :].strip()):
                 yield Mention(clause.start() + leads[-1], clause.end(), (value,))
             elif clause.end() == end and (either := _BEFORE_OR.search(clause[0])):

@@ -7,9 +7,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from abreast import reasoning
-from abreast.data.cells import as_list, read_label, unwrap_target
+from abreast.data.cells import as_list
 from abreast.data.choices import read_choices
 from abreast.data.columns import is_blank
+from abreast.data.labels import read_label, unwrap_target
 from abreast.data.responses import is_cut
 from abreast.data.tool_calls import read_calls
 from abreast.errors import RequestError, UsageError

@@ -65,7 +65,9 @@ class Sheet:
                 continue
             location = f"{self._name}, row {number}"
             if any(m.size["columns"] >= max(width, 2) for m in self._merged.get(number, ())):
-                self._context.warn(f"Rows of {self._name} merged across the table were skipped.")
+                self._context.notes.warn(
+                    f"Rows of {self._name} merged across the table were skipped."
+                )
                 continue
             self._check_values(location, names, row)
             yield location, {name: text for name, text in zip(names, texts, strict=True) if name}
@@ -109,7 +111,7 @@ class Sheet:
             if cell.data_type == "e" and self._context.is_column(name):
                 raise UsageError(f"{location}: {name!r} holds the error {cell.value}")
             if name and cell.data_type == "d" and may_be_a_fraction(cell.value, cell.number_format):
-                self._context.warn(
+                self._context.notes.warn(
                     f"The column {name!r} of {self._name} has dates, which were read as YYYY-MM-DD."
                     " If Excel made them from text such as 3/4, type them again in a text column."
                 )
@@ -118,7 +120,7 @@ class Sheet:
         """An error for a column that has a role, and a warning for any other."""
         if self._context.is_column(column):
             raise UsageError(problem)
-        self._context.warn(problem)
+        self._context.notes.warn(problem)
 
 
 def _lacks_result(cell: Any, is_stale: bool) -> bool:

@@ -55,7 +55,7 @@ def _check_parts(archive: zipfile.ZipFile, context: ReaderContext) -> None:
                 f"{limits.MAX_WORKBOOK_COMPRESSION} times its size; save it as CSV"
             )
     if len(parts) < len(archive.infolist()):
-        context.warn(
+        context.notes.warn(
             f"The pictures in {context.name} were not read. Save any that belong to a question as "
             "files, and put their paths in a column named `image`."
         )
@@ -80,5 +80,7 @@ def _choose_sheet(book: Any, context: ReaderContext) -> Any:
             f"{context.name} has the sheets {[chosen, *tied]}; choose one with --sheet"
         )
     if others := [title for title in known if title != chosen and known[title] >= 0]:
-        context.warn(f"Only the sheet {chosen!r} of {context.name} was read, and not {others}.")
+        context.notes.warn(
+            f"Only the sheet {chosen!r} of {context.name} was read, and not {others}."
+        )
     return sheets[chosen]
