@@ -1,5 +1,7 @@
 """Settings that a fleet refuses before it starts anything."""
 
+from pathlib import Path
+
 import pytest
 
 from abreast import Fleet, UsageError
@@ -31,3 +33,12 @@ def test_bad_settings_are_refused(monkeypatch, settings, message):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     with pytest.raises(UsageError, match=message), Fleet(**{"model": "."} | settings):
         pass
+
+
+def test_paths_may_be_path_objects_and_begin_with_a_tilde(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    paths = {"model": "~/m", "lora": Path("~/a"), "log_dir": "~/logs"}
+    here, on_ray = Fleet(**paths).settings, Fleet(**paths, ray=True).settings
+    assert (here.model, here.lora) == (f"{tmp_path}/m", f"{tmp_path}/a")
+    assert (on_ray.model, on_ray.lora) == ("~/m", "~/a")
+    assert here.log_dir == on_ray.log_dir == f"{tmp_path}/logs"

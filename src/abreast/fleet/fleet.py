@@ -66,7 +66,12 @@ class Fleet:
             raise UsageError(f"Fleet has no setting {min(unknown)!r}; it has {known} and url_key")
         settings["url"] = tuple(dict.fromkeys(map(server_root, _as_tuple(url))))
         settings |= {"ray": ray_address(ray), "ray_nodes": _as_tuple(ray_nodes)}
-        self.settings = FleetSettings(model=model and str(model), **settings)
+        settings["model"] = model
+        for name in ("model", "lora", "log_dir"):
+            if path := settings.get(name):  # on Ray, a model's ~ is the home on each node
+                is_here = name == "log_dir" or not (settings["url"] or settings["ray"])
+                settings[name] = os.path.expanduser(str(path)) if is_here else str(path)
+        self.settings = FleetSettings(**settings)
         self._url_key = url_key
         self._keyed = False
         self._coordinator: Coordinator | None = None
