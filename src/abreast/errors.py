@@ -1,5 +1,7 @@
 """Expected failures. An error's message names the cause and, where there is one, the remedy."""
 
+import os
+
 
 class AbreastError(Exception):
     """The base class of abreast's errors. Commands print them without a traceback.
@@ -41,3 +43,8 @@ def field_problem(error: Exception) -> str:
 def cause_of(error: BaseException) -> str:
     """An error's text, or its type where it has none, as with a MemoryError."""
     return str(error) or type(error).__name__
+
+
+def os_cause(error: OSError) -> str:
+    """The system's words for an error, such as "Address already in use", without the address."""
+    return os.strerror(error.errno) if error.errno and error.errno > 0 else cause_of(error)

@@ -148,7 +148,7 @@ def _to_upright_rgb(decoded: Image.Image) -> Image.Image:
     """
     profile = decoded.info.get("icc_profile")
     decoded.info.pop("exif", None)  # already parsed; Pillow can fail on writing odd tags back
-    image = cast(Image.Image, ImageOps.exif_transpose(decoded))  # a copy, if it is upright
+    image = ImageOps.exif_transpose(decoded)  # a copy, if it is upright
     decoded.close()
     if image.mode in _HIGH_DEPTH_MODES:
         image = _to_eight_bits(image)

@@ -21,7 +21,7 @@ from abreast.errors import AbreastError, UsageError
 from abreast.grammar_trial import enlarge_stacks
 from abreast.model import Model
 from abreast.server.app import listening
-from abreast.server.bodies import read_bytes
+from abreast.server.bodies import read_record
 from abreast.server.service import Service, json_response
 from abreast.server.settings import ServerSettings
 from abreast.wire import control
@@ -36,10 +36,7 @@ class ReplicaService(Service):
         app.router.add_post(control.REPLICA_PATH, self._control)
 
     async def _control(self, http: web.Request) -> web.Response:
-        try:
-            command = msgspec.json.decode(await read_bytes(http), type=control.Command)
-        except ValueError as error:
-            raise Refusal(f"the command is malformed: {error}") from None
+        command = await read_record(http, control.Command)
         key = os.environ.get(CONTROL_KEY, "").encode()
         if not (key and hmac.compare_digest(command.key.encode(), key)):
             raise Refusal("only the fleet that launched this replica may change it", 403)

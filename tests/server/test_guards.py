@@ -95,6 +95,14 @@ async def test_an_allowed_host_is_fetched_by_the_gateway_without_redirects(stage
         assert "not a data URL" in await refused(stage, gateway, showing(engine.url + "/health"))
 
 
+async def test_a_host_that_does_not_answer_is_named_as_the_cause(stage, monkeypatch):
+    monkeypatch.setattr("abreast.server.media._FETCH_SECONDS", 0.05)
+    async with RawTestServer(lambda _: asyncio.sleep(1, web.Response())) as host:
+        address = f"127.0.0.1:{host.port}"
+        server = await stage.serve(FakeModel(), image_hosts=(address,))
+        assert "within 0.05 s" in await refused(stage, server, showing(f"http://{address}/a"))
+
+
 async def test_limits(stage):
     model = FakeModel()
     server = await stage.serve(model, max_body_mb=1, max_queue=2)

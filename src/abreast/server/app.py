@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from abreast.errors import UsageError
+from abreast.errors import UsageError, os_cause
 from abreast.fleet.settings import server_url
 from abreast.server import admin, inference, native, weights
 from abreast.server.metrics import Metrics
@@ -51,8 +51,7 @@ async def listening(service: Service) -> AsyncIterator[str]:
         try:
             await web.TCPSite(runner, host, port, backlog=4096).start()
         except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-            raise UsageError(f"cannot listen on {host}:{port}: {cause}") from None
+            raise UsageError(f"cannot listen on {host}:{port}: {os_cause(error)}") from None
         yield server_url(host, runner.addresses[0][1])
     finally:
         await runner.cleanup()

@@ -1,21 +1,31 @@
 """Reads a request's body within the server's limits."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from aiohttp import web
 
-from abreast.errors import RequestError
+from abreast.errors import RequestError, field_problem
 from abreast.json_counter import JsonCounter
 from abreast.limits import MAX_DEPTH, MAX_VALUES, check_depth, too_deep
 from abreast.server.service import SERVICE
 from abreast.wire.failures import Refusal
+
+T = TypeVar("T")
 
 MAX_CONTAINERS = 1_000_000  # lists and objects in a body
 
 
 async def read_bytes(http: web.Request) -> bytes:
     return b"".join(await read_pieces(http))
+
+
+async def read_record(http: web.Request, kind: type[T]) -> T:
+    """A JSON body as a typed record."""
+    try:
+        return msgspec.json.decode(await read_bytes(http), type=kind)
+    except (ValueError, RecursionError) as error:
+        raise RequestError(f"the body is malformed: {field_problem(error)}") from None
 
 
 async def read_pieces(http: web.Request) -> list[bytes]:

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import aiohttp
 from PIL import Image
 
-from abreast.errors import RequestError
+from abreast.errors import RequestError, cause_of
 from abreast.limits import MAX_IMAGES, check_limit
 from abreast.server.settings import ServerSettings
 from abreast.wire.content import data_url, read_data_url
@@ -112,6 +112,8 @@ async def _fetch(url: str, hosts: tuple[str, ...], max_bytes: int) -> bytes:
                 data += piece
                 if len(data) > max_bytes:
                     raise RequestError(f"cannot fetch {url:.200}: it is over the body's limit")
+    except TimeoutError:
+        raise RequestError(f"cannot fetch {url:.200} within {_FETCH_SECONDS:g} s") from None
     except (aiohttp.ClientError, OSError) as error:
-        raise RequestError(f"cannot fetch {url:.200}: {error or 'no answer'}") from None
+        raise RequestError(f"cannot fetch {url:.200}: {cause_of(error)}") from None
     return bytes(data)

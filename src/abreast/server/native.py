@@ -13,7 +13,7 @@ from abreast.server.bodies import read_bytes
 from abreast.server.media import check_pixels, find_media
 from abreast.server.service import SERVICE, Service, json_response, log_unexpected
 from abreast.wire import native, sse
-from abreast.wire.failures import message_of, status_of
+from abreast.wire.failures import UNFINISHED, message_of, status_of
 
 routes = web.RouteTableDef()
 
@@ -84,7 +84,7 @@ async def counters(http: web.Request) -> web.Response:
 
 
 async def _answer(service: Service, outbox: native.Outbox, number: int, packed: bytes) -> None:
-    failure = (500, "the reply ended without a finish reason")
+    failure = (500, UNFINISHED)
     try:
         request = _read(service, packed)
         with service.admitted(1):

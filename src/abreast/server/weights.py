@@ -2,13 +2,11 @@
 
 from typing import Any
 
-import msgspec
 from aiohttp import web
 
-from abreast.errors import RequestError, field_problem
 from abreast.fleet import Fleet
 from abreast.server.admin import health
-from abreast.server.bodies import read_bytes
+from abreast.server.bodies import read_record
 from abreast.server.service import SERVICE, json_response
 from abreast.wire import control
 from abreast.wire.failures import Refusal
@@ -38,10 +36,7 @@ async def describe(http: web.Request) -> web.Response:
 @routes.post(control.UPDATE_PATH)
 async def update(http: web.Request) -> web.Response:
     fleet = _fleet(http)
-    try:
-        asked = msgspec.json.decode(await read_bytes(http), type=control.FromDisk)
-    except (ValueError, RecursionError) as error:
-        raise RequestError(f"the body is malformed: {field_problem(error)}") from None
+    asked = await read_record(http, control.FromDisk)
     try:
         version = await fleet.aupdate_weights(asked.model_path, asked.weight_version)
     finally:  # an update finishes even if its client leaves

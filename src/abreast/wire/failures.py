@@ -6,6 +6,8 @@ import msgspec
 
 from abreast.errors import AbreastError, ReplicaError, RequestError
 
+UNFINISHED = "the reply ended without a finish reason"
+
 # OpenAI's code for a spent quota, the same as LiteLLM passes it on, and LiteLLM's own.
 _OUT_OF_MONEY = (
     b"insufficient_quota",

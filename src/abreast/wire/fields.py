@@ -4,10 +4,9 @@ import secrets
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from abreast.errors import RequestError, field_problem
-from abreast.model import Request, Sampling, sample_seed
+from abreast.model import Request, Sampling, with_sample_seed
 
 MAX_SAMPLES = 1024  # the largest `n`
 
@@ -72,9 +71,7 @@ def sample_count(n: Any) -> int:
 
 def samples(request: Request, n: int) -> list[Request]:
     """`n` copies of a request with different seeds. The first keeps its seed, to match `n=1`."""
-    seeds = (sample_seed(request.sampling.seed, 0, sample) for sample in range(1, n))
-    others = (replace(request, sampling=replace(request.sampling, seed=seed)) for seed in seeds)
-    return [request, *others]
+    return [request, *(with_sample_seed(request, 0, sample) for sample in range(1, n))]
 
 
 def prompt_list(prompt: Any) -> list[str | list[int]]:

@@ -3,7 +3,7 @@
 from abreast import reasoning
 from abreast.errors import ReplicaError, field_problem
 from abreast.model import Chunk, FinishReason, Logprob, ToolCall
-from abreast.wire.failures import Refusal, event_error
+from abreast.wire.failures import UNFINISHED, Refusal, event_error
 from abreast.wire.openai_calls import CallCollector
 from abreast.wire.openai_replies import (
     ChatMessage,
@@ -16,7 +16,6 @@ from abreast.wire.openai_replies import (
     decode_completion,
 )
 
-UNFINISHED = "the reply ended without a finish reason"
 UNKNOWN_ID = -1
 
 _FINISH: dict[str, FinishReason] = {

@@ -20,20 +20,34 @@ def event(body: Any) -> bytes:
     return frame(msgspec.json.encode(body))
 
 
-class EventReader:
-    """Parses a stream that arrives in arbitrary pieces. `feed` returns each event's data."""
+class LineReader:
+    """Parses a stream that arrives in arbitrary pieces, and in which each line is an event."""
 
     def __init__(self) -> None:
         self._partial = bytearray()
-        self._data: list[bytes] = []
 
     def feed(self, received: bytes) -> list[bytes]:
+        """The data of each event that this piece completes."""
+        return [bytes(line) for line in self._lines(received) if line.strip()]
+
+    def _lines(self, received: bytes) -> list[bytearray]:
         self._partial += received
         if b"\n" not in received:
             return []
         *lines, self._partial = self._partial.split(b"\n")
+        return lines
+
+
+class EventReader(LineReader):
+    """Parses server-sent events, each of which ends with a blank line."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._data: list[bytes] = []
+
+    def feed(self, received: bytes) -> list[bytes]:
         events = []
-        for line in lines:
+        for line in self._lines(received):
             if line.startswith(_DATA):
                 self._data.append(bytes(line[line.index(b":") + 1 :].strip()))
             elif self._data and not line.strip():
@@ -42,19 +56,5 @@ class EventReader:
         return events
 
 
-class LineReader:
-    """The same for a stream in which each line is an event."""
-
-    def __init__(self) -> None:
-        self._partial = bytearray()
-
-    def feed(self, received: bytes) -> list[bytes]:
-        self._partial += received
-        if b"\n" not in received:
-            return []
-        *lines, self._partial = self._partial.split(b"\n")
-        return [bytes(line) for line in lines if line.strip()]
-
-
-def reader_for(content_type: str) -> EventReader | LineReader:
+def reader_for(content_type: str) -> LineReader:
     return LineReader() if content_type == JSON_LINES else EventReader()

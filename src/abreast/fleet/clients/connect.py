@@ -56,7 +56,9 @@ async def find_model(
         if refusal.status in (401, 403):
             sent = "Authorization" in http.session.headers
             problem = "refuses the API key" if sent else "needs an API key"
-            raise UsageError(f"{http.url} {problem}: give its key with --url-key") from None
+            raise UsageError(
+                f"{http.url} {problem}: give its key with --url-key, or a judge's with --judge-key"
+            ) from None
         raise UsageError(
             f"{http.url} is not an OpenAI-compatible server: /v1/models gives {refusal.status}"
         ) from None

@@ -1,10 +1,8 @@
 """The ways in which a connection fails, as our errors."""
 
-import os
-
 import aiohttp
 
-from abreast.errors import ReplicaError, cause_of
+from abreast.errors import ReplicaError, cause_of, os_cause
 
 
 class Unreachable(ReplicaError):
@@ -38,5 +36,4 @@ def connect_error(url: str, error: OSError) -> Unreachable:
     """The error for a socket that could not be connected."""
     if isinstance(error, ConnectionRefusedError):
         return NotListening(f"nothing is listening at {url}")
-    cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-    return Unreachable(f"cannot connect to {url}: {cause}")
+    return Unreachable(f"cannot connect to {url}: {os_cause(error)}")

@@ -29,7 +29,8 @@ class ReplyLimit:
         most = context or _MOST_TOKENS
         logprobs = 0 if sampling.logprobs is None else sampling.logprobs + 1
         scores = 0 if sampling.prompt_logprobs is None else sampling.prompt_logprobs + 1
-        prompt = min(request_bytes + (1 << 14) * bool(scores), most)  # a small image has many
+        # A prompt has fewer tokens than bytes, except that a small image file can give thousands.
+        prompt = min(request_bytes + (1 << 14) * bool(scores), most)
         return cls.for_tokens(prompt, min(sampling.max_tokens, most), logprobs, scores)
 
     def take(self, size: int, events: int = 0) -> None:

@@ -15,8 +15,7 @@ from abreast.fleet.clients.limits import ReplyLimit
 from abreast.fleet.clients.socket import StreamSocket, check_identity
 from abreast.model import Chunk, ModelInfo, Request
 from abreast.wire import native
-from abreast.wire.failures import Refusal, error_for
-from abreast.wire.openai_client import UNFINISHED
+from abreast.wire.failures import UNFINISHED, Refusal, error_for
 
 
 class NativeClient:

@@ -13,8 +13,7 @@ from abreast.fleet.clients.openai import OpenAIClient
 from abreast.fleet.state.request import RequestState
 from abreast.model import MAX_TOP_LOGPROBS
 from abreast.wire import sse
-from abreast.wire.failures import event_error
-from abreast.wire.openai_client import UNFINISHED
+from abreast.wire.failures import UNFINISHED, event_error
 
 # Inside a JSON string the quotes would be escaped, so generated text cannot match this.
 _FINISHED = re.compile(rb'"finish_reason": ?(?:"[^"]|{)')

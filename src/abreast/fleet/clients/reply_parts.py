@@ -43,5 +43,9 @@ def _split_reasoning(text: str, may_be_open: bool) -> tuple[str, str] | None:
 
 
 def _keeps_id(call: ToolCall, launched: bool) -> bool:
-    """Our engines' random ids would make equal runs differ. Kimi's, as `functions.f:0`, are not."""
+    """Whether to keep the id that the server gave a call.
+
+    A launched engine's ids are random, which would make equal runs differ. Kimi's, such as
+    `functions.f:0`, are not random, and are kept.
+    """
     return bool(call.id) and (not launched or ":" in call.id)

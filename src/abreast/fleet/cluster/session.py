@@ -54,7 +54,10 @@ def leave() -> None:
 
 
 def is_joined() -> bool:
-    """Whether Ray is connected. Check it in shutdown: a later call would start a new cluster."""
+    """Whether Ray is connected.
+
+    Check it during shutdown: a call after Ray has disconnected would start a new cluster.
+    """
     return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 
 

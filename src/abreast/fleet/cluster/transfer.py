@@ -30,7 +30,7 @@ class Receiver:
         folder = self._copies.new_folder()
         try:
             for name in files if nearby else ():
-                (folder / name).parent.mkdir(exist_ok=True)
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 os.link(Path(str(nearby), name), folder / name)
         except OSError:  # its owner has ended, and the links made so far must not be written to
             return await self.new_copy(None, files)
@@ -86,7 +86,7 @@ async def _send_files(actor: Any, source: Path, files: list[str], folder: str) -
 
 
 def _write(path: Path, start: int, piece: bytes) -> None:
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
         file.seek(start)
         file.write(piece)

@@ -1,5 +1,6 @@
 """How requests are worded for an outside engine, and how it is asked to describe itself."""
 
+import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -131,6 +132,13 @@ class Dialect:
         if fields.get("continue_final_message"):  # vLLM refuses it beside the default, true
             fields.setdefault("add_generation_prompt", False)
         return fields | ({"chat_template_kwargs": rest} if rest else {})
+
+
+def as_regex(sampling: Sampling) -> str | None:
+    """The `regex`, or one that matches just the texts of `choice`, or None if it has neither."""
+    if sampling.choice is None:
+        return sampling.regex
+    return "|".join(map(re.escape, sampling.choice))
 
 
 def penalty_window(sampling: Sampling) -> int:

@@ -1,14 +1,13 @@
 """SGLang. Written from its documented options and wire format; tested against a stand-in."""
 
 import os
-import re
 import sys
 from typing import Any
 
 from msgspec.structs import replace
 
 from abreast.errors import RequestError, UsageError
-from abreast.fleet.engines.dialect import Calls, Dialect, Fetch, reported
+from abreast.fleet.engines.dialect import Calls, Dialect, Fetch, as_regex, reported
 from abreast.fleet.engines.launcher import (
     Launcher,
     adapter_options,
@@ -85,9 +84,8 @@ class SGLang(Dialect, Launcher):
         continues = fields.get("continue_final_message")
         if fields.get("add_generation_prompt") is False and not continues:
             raise RequestError("sglang does not support add_generation_prompt=false")
-        sampling = request.sampling
-        if sampling.regex is not None or sampling.choice is not None:
-            fields["regex"] = sampling.regex or "|".join(map(re.escape, sampling.choice or ()))
+        if (regex := as_regex(request.sampling)) is not None:
+            fields["regex"] = regex
         if request.messages is not None:  # the chat route reads this option nowhere else
             spaces = {"spaces_between_special_tokens": False}
             fields["chat_template_kwargs"] = spaces | fields.get("chat_template_kwargs", {})

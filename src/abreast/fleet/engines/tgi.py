@@ -1,12 +1,11 @@
 """Hugging Face's Text Generation Inference. Written from its source; tested against a stand-in."""
 
-import re
 from typing import Any
 
 from msgspec.structs import replace
 
 from abreast.errors import RequestError
-from abreast.fleet.engines.dialect import Dialect, Fetch, reported
+from abreast.fleet.engines.dialect import Dialect, Fetch, as_regex, reported
 from abreast.fleet.settings import FleetSettings
 from abreast.model import ModelInfo, Request
 
@@ -39,8 +38,7 @@ class TGI(Dialect):
             self.refuse(request, "json_schema", "regex", "choice", "logprobs")
         if sampling.json_schema is not None:
             fields["response_format"] = {"type": "json", "value": sampling.json_schema}
-        if sampling.regex is not None or sampling.choice is not None:
-            regex = sampling.regex or "|".join(map(re.escape, sampling.choice or ()))
+        if (regex := as_regex(sampling)) is not None:
             fields["response_format"] = {"type": "regex", "value": regex}
         return fields
 

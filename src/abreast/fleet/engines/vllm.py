@@ -101,7 +101,7 @@ def _loses_image_features(version: str, model: str) -> bool:
 
 
 def _lora_rank(adapter: str) -> int:
-    """vLLM allows 16 unless told. An adapter that we cannot read gets room for 128."""
+    """The `--max-lora-rank` that fits an adapter, or 128 if its config cannot be read."""
     rank = _read_json(adapter, "adapter_config.json").get("r", 128)
     return next((allowed for allowed in _LORA_RANKS if allowed >= rank), _LORA_RANKS[-1])
 

@@ -1,4 +1,4 @@
-"""Catches a wrong model name in a second. An engine needs many just to import torch."""
+"""Checks that a model exists. A replica would take many seconds to say so, as it imports torch."""
 
 from pathlib import Path
 
@@ -31,5 +31,5 @@ def check_model_name(model: str) -> None:
                 f"there is no model {model}: it is no folder, and the hub answers {status}. "
                 "Check the name; a private or gated model needs `hf auth login`"
             ) from None
-    except Exception:  # offline, say
+    except Exception:  # the hub cannot be reached, and the engine will report that
         return

@@ -132,7 +132,10 @@ class Replica:
             self.supervise()
 
     async def take_weights(self) -> UsageError | None:
-        """Have a ready replica load the fleet's weights, or else restart. Returns its refusal."""
+        """Have a ready replica load the fleet's weights, or restart it if it cannot while it runs.
+
+        Returns the error if it refuses them. It then still has the old ones.
+        """
         remote, old = self.remote, self.weights
         try:
             self._accept(await self._load_weights(self.control, self.info))
@@ -149,7 +152,7 @@ class Replica:
             await self.restart("it has other weights than the fleet")
 
     async def sleep(self) -> UsageError | None:
-        """Have it free its memory, or else stop it. Returns an attached server's refusal."""
+        """Have it free its memory, or else stop it. If an attached server refuses, returns why."""
         await self._end_supervision()
         if self.state == "ready" and self.control.is_abreast:
             try:
@@ -168,7 +171,7 @@ class Replica:
         return None
 
     async def wake(self) -> UsageError | None:
-        """Returns its refusal, if it sleeps on. One that was stopped, or has died, restarts."""
+        """Wake it, or restart it if it was stopped or has died. If it stays asleep, returns why."""
         if self.state != "asleep":
             return None
         try:
@@ -283,7 +286,7 @@ class Replica:
             self._admission.check(str(self), self.info, info)
 
     def _accept(self, info: ModelInfo) -> None:
-        """The same for a replica that has just loaded its weights. It then has that `info`."""
+        """Check a replica that has just loaded weights, as `_check` does, and record its `info`."""
         before = replace(self.info, fingerprint=info.fingerprint) if self.weights else self.info
         self._admission.check(str(self), before, info)
         self.info = info

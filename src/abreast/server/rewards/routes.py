@@ -113,8 +113,11 @@ async def _read_json(http: web.Request) -> dict[str, Any]:
 
 
 def _has_end_tokens(http: web.Request, item: dict[str, Any]) -> bool:
-    """Whether a finished response ends in a special token. That is all that slime and OpenRLHF
-    tell about truncation. It is assumed where the prompt has such tokens, unless the URL says."""
+    """Whether the trainer keeps the special token that ends a finished response.
+
+    With slime and OpenRLHF, a missing end token is the only sign that a response was cut. Unless
+    the URL's `end_tokens` says, they count as kept if the prompt has special tokens.
+    """
     setting = http.query.get("end_tokens") if http.query_string else None
     if setting not in (None, "kept", "skipped"):
         raise RequestError(f"end_tokens must be kept or skipped, not {setting!r:.40}")
