@@ -179,6 +179,7 @@ RIGHT_CHOICES = {
         <|START_THINKING|>The answer is A<|END_THINKING|><|START_RESPONSE|>C<|END_RESPONSE|>
         {"correct_answer": "C"}
         Answer: C) two or more
+        Answer: C two or more
         答案：C 以上都不对
     """),
     "A": replies(r"""
@@ -395,6 +396,11 @@ RIGHT_MATH = {
         18 is the answer, from 3 boxes.
         She has half of 36 = 18 left.
         It grows by a factor of 18.
+        So we may say the answer is 18.
+        She has 18 more marbles than Bill. Any questions?
+        {"steps": ["Answer: 13?"], "answer" : "18"}
+        {"first_answer": 3, "second_answer": 4, "answer": 18}
+        {"answer": "18", "alternative_answer": null}
         Answer:¶> 18
     """),
     "12": replies(r"""
@@ -621,6 +627,9 @@ WRONG_MATH = {
     # Limits, operands, questions, and what is only supposed.
     "18": replies(r"""
         The answer is at least 18.
+        The answer is 17, or \boxed{18}.
+        x \neq \boxed{18}
+        {"answer": 18, "alternative_answer": 17}
         The answer is 18 or more.
         The answer is 18 or higher.
         The answer is 18 or fewer apples.

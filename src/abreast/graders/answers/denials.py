@@ -10,7 +10,7 @@ from abreast.graders.answers.mention import Mention
 _NOT_CLAIMED = (  # as in "I don't think the answer is" and "Suppose it is"
     r"\b(?:if|whether|suppose|assume|(?<!no )doubt|(?:false|untrue|not true)(?= that)"
     r"|(?:some|many|others)(?: \w+){0,2} (?:say|think|believe|claim)"
-    r"|(?:not|\w+n't|might|may|tempt\w+ to) (?:think|believe|say))"
+    r"|(?:not|\w+n't|(?<!we )(?:might|may)|tempt\w+ to) (?:think|believe|say))"
     r"(?: that)? (?:the (?:\w+ )?answer|it)(?: is| was| were|'s| would be)"
 )
 _DENIAL = re.compile(
@@ -21,7 +21,7 @@ _DENIAL = re.compile(
     r"(?:[\s*$(\\]|\b(?:be|equal|to|option|choice|choose|pick|exactly|possibly)\b)*+$",
 )
 _OPEN_END = re.compile(
-    r"(?:(?<!\)) [a-z]{1,30}+){0,2}?(?:[ *$)]|\\[)\]])*+(?:"
+    r"(?:(?<![)A-Z]) [a-z]{1,30}+){0,2}?(?:[ *$)]|\\[)\]])*+(?:"
     r"[ ,(]*+(?:or (?:more|less|fewer|higher|lower|greater|larger|smaller|above|below|over|under)"
     r"(?! (?:[a-z]+ly|or less)\b)|or (?:some|any)thing else|or (?:some |any |an)other"
     r"|give or take|plus or minus|and (?:up|above|over|under|below)(?=[).]|$))\b"

@@ -14,7 +14,7 @@ _OPENS_OBJECT = re.compile(r"""\{\s*+(?:\\?["']|[A-Za-z_]++ ?:)""")
 _BRACE_OR_COLON = re.compile(r"""\\[\\{}]|\{|\}|:(?<=[Rr"'\s]:)\s{0,9}""")
 _KEY = re.compile(
     r"""(?<![\w"'])["']?+(?:(?P<final>final)[_ ]?|correct[_ ]?"""
-    r"""|(?P<other>alt(?:ernat(?:iv)?e)?|backup|second|other)[_ ]?)?answer["']?\s{0,9}$""",
+    r"""|(?P<other>alt(?:ernat(?:iv)?e)?|backup|other)[_ ]?)?answer["']?\s{0,9}$""",
     re.IGNORECASE,
 )
 _PLAIN_STRING = re.compile(r'"([^"\\\n]*+)"\s*+(?:\}|,\s*+"[\w ]++":)')
@@ -85,7 +85,7 @@ def _answer_key(text: str, colon: int) -> re.Match[str] | None:
     """The key before a colon, if it is "answer" or the like, and not a word in some string."""
     nearby = text[max(0, colon - 16) : colon].lower()
     key = _KEY.search(text, max(0, colon - 24), colon) if "answer" in nearby else None
-    if key is None or key[0][0] in "\"'":
+    if key is None or key[0].rstrip()[-1] in "\"'":
         return key
     before = text[max(0, key.start() - 40) : key.start()].rstrip()
     return key if key[0].islower() and before.endswith(("{", '",', "',")) else None

@@ -35,6 +35,7 @@ _REWRITES = [
         (r"\\(?:left|right|displaystyle|[bB]igg?[lr]?)(?![a-z])\.?|\\?\$|\\[()]|&(?==)", ""),
         (r"\\(?:begin|end)\{(?:align|equation|gather)\w*\*?\}|(?<!\\)\\[\[\]]", ""),
         (r"^\\boxed\{(.*)\}$", r"\1"),
+        (r"\\boxed(?=\{)", ""),  # math-verify would read only that part
         (r"\^\{?\\(?:text|mathrm)\{(?:st|nd|rd|th)\}\}?$", ""),
         (r"\\(?:[lL]arge|[hH]uge|bf|rm)\b|\\(?:text)?color\{\w+\}|\\underline|\\$", ""),
         (r"^ *\{([^{}]*)\} *$", r"\1"),

@@ -23,7 +23,7 @@ _BEFORE_VALUE = re.compile(
     r"|(?:most )?(?:likely|probably)|(?:somewhere |anywhere )?from(?= \$?\d[\d.,]*+ to ))\b,?)*+"
 )
 # Text without words may still be several sentences, equations, or a number and a remark.
-_SEVERAL = re.compile(r"\. |^#|^[A-Z]: |=[^=,]*, [^=]*=|\d \(")
+_SEVERAL = re.compile(r"\. |^#|^[A-Z]: |=[^=,]*, [^=]*=|\d \(|\bor\b.*\\boxed")
 _EQUAL_NUMBERS = re.compile(r"-?[\d.]++(?: ?= ?-?[\d.]++)++")
 _DISPLAY = re.compile(r"\\\[.{1,2000}?\\\]", re.DOTALL)
 _EXPLANATION = re.compile(
