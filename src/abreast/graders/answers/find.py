@@ -17,6 +17,7 @@ from abreast.graders.answers.wording import REACH
 _MAX_PLACES = 32  # from the end of the reply
 _MAX_DEPTH = 4  # of places inside places, and of answers that are taken back in turn
 
+_START = attrgetter("start")
 _HAS_WORD = re.compile(r"\w")
 
 
@@ -78,12 +79,15 @@ class _Marked(Struct):
 
     def before(self, position: int) -> Iterator[Mention]:
         """The places before a position, and the statements shortly before it, last first."""
-        both: list[Place | Statement] = [place for place in self.places if place.start < position]
+        both: list[Place | Statement] = [*self.places]
         for statement in self.statements.last(max(0, position - REACH), position):
             # One with no word after it announces what is at `position`, and is no other guess.
             if _HAS_WORD.search(self.text, statement.end, position):
                 both.append(statement)
-        for one in sorted(both, key=attrgetter("start"), reverse=True):
+        both.sort(key=_START, reverse=True)
+        for one in both:
+            if one.start >= position:
+                continue
             if found := self._enclosed(one) if isinstance(one, Place) else self._stated(one):
                 yield found
 

@@ -31,22 +31,29 @@ _VERDICT_AND_REMARK = re.compile(
 
 
 def grade_exact(row: Row, response: Response) -> Score:
-    labels = {canonical(normalize(last_box(label) or label)) for label in row.labels}
+    labels, longest = set(), 0
+    for label in row.labels:
+        labels.add(canonical(normalize(last_box(label) or label)))
+        longest = max(longest, len(label))
     text = normalize(strip_reasoning(response.text, response.cut))
-    if 0 < len(text) < 2 * max(map(len, row.labels)) + 100 and (form := canonical(text)) in labels:
+    if 0 < len(text) < 2 * longest + 100 and (form := canonical(text)) in labels:
         return Score(1.0, text, canonical=form)
     if (answer := find_answer(text, _TextReader(labels), response.cut)) is None:
         return NO_ANSWER
-    first, *others = forms = dict.fromkeys(map(canonical, answer.values))
-    if others and not labels.issuperset(forms):
-        together = ", ".join(forms)
-        is_right = answer.link <= Link.AND and together in labels
-        return Score(1.0, together) if is_right else SEVERAL_ANSWERS
-    return Score(float(first in labels), answer.values[0], canonical=first)
+    if len(answer.values) > 1:
+        forms = dict.fromkeys(map(canonical, answer.values))
+        if len(forms) > 1 and not labels.issuperset(forms):
+            together = ", ".join(forms)
+            is_right = answer.link <= Link.AND and together in labels
+            return Score(1.0, together) if is_right else SEVERAL_ANSWERS
+    form = canonical(answer.values[0])
+    return Score(float(form in labels), answer.values[0], canonical=form)
 
 
 def canonical(text: str) -> str:
     """The form in which two normalized texts are compared."""
+    if text.isascii() and text.isalnum():
+        return text.lower()
     if text.isascii() and (words := text.removesuffix(".")).replace(" ", "").isalnum():
         return " ".join(words.lower().split())
     bare = strip_markup(without_latex_styles(unicodedata.normalize("NFKC", text)))

@@ -102,7 +102,7 @@ class Options:
         for option, letter in self._texts:
             end = position + len(option)
             if following.startswith(option) and not (_joins(text, position) or _joins(text, end)):
-                is_unique = sum(other == option for other, _ in self._texts) == 1
+                is_unique = [other for other, _ in self._texts].count(option) == 1
                 letters = () if is_unique else self.spelled(text[position:end])
                 return Mention(position, end, letters or (letter,))
         return None
@@ -114,7 +114,7 @@ def _joins(text: str, position: int) -> bool:
 
 
 def _plain(option: str) -> str:
-    if _IS_PLAIN.fullmatch(option):
+    if (option.isascii() and option.isalnum()) or _IS_PLAIN.fullmatch(option):
         return option.lower()
     return lower_case(strip_markup(without_latex_styles(normalize(option))))
 
