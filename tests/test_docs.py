@@ -9,7 +9,9 @@ import asyncio
 import inspect
 import re
 import shlex
+import shutil
 import tomllib
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import openai
@@ -18,6 +20,7 @@ import typer
 from PIL import Image
 
 import abreast
+from abreast import blocking
 from abreast.cli import build_app
 from abreast.cli.arguments import rewrite_arguments
 from abreast.server.app import listening
@@ -106,23 +109,42 @@ def fleet(tmp_path_factory):
         yield fleet
 
 
-@pytest.fixture
-async def url(fleet, tmp_path, monkeypatch):
-    """A server with the model and the math reward, and a folder with the files that pages name."""
-    monkeypatch.chdir(tmp_path)
-    Path("examples").symlink_to(ROOT / "examples")
-    Path("out").mkdir()
-    Path("out/checkpoint-200").symlink_to(fleet.settings.model)
-    Image.new("RGB", (32, 32)).save("a.png")
-    Path("edits.jsonl").write_text('{"prompt": "p", "images": ["a.png"], "edited_image": "a.png"}')
+@pytest.fixture(scope="module")
+def server(fleet):
+    """The address of a server with the model and the math reward."""
+    grader, stack = abreast.load_grader("math"), AsyncExitStack()
+    stack.push_async_callback(grader.aclose)
+
+    async def start():
+        settings = ServerSettings(port=0, allow_weight_updates=True)
+        service = RewardService(fleet, settings, grader, 0.0)
+        await service.load()
+        return await stack.enter_async_context(listening(service))
+
+    yield blocking.run(start())
+    blocking.run(stack.aclose())
+
+
+@pytest.fixture(scope="module")
+def files(fleet, tmp_path_factory):
+    """A folder with the files that pages name."""
+    folder = tmp_path_factory.mktemp("files")
+    (folder / "examples").symlink_to(ROOT / "examples")
+    (folder / "out").mkdir()
+    (folder / "out/checkpoint-200").symlink_to(fleet.settings.model)
+    Image.new("RGB", (32, 32)).save(folder / "a.png")
+    edit = '{"prompt": "p", "images": ["a.png"], "edited_image": "a.png"}'
+    (folder / "edits.jsonl").write_text(edit)
     rows = [{"prompt": "Name a fruit.", "answer": "plum"}]
-    await abreast.aevaluate(fleet, rows, out="runs/RUN", max_tokens=2)
-    grader = abreast.load_grader("math")
-    service = RewardService(fleet, ServerSettings(port=0, allow_weight_updates=True), grader, 0.0)
-    await service.load()
-    async with listening(service) as url:
-        yield url
-    await grader.aclose()
+    abreast.evaluate(fleet, rows, out=folder / "runs/RUN", max_tokens=2)
+    return folder
+
+
+@pytest.fixture
+def url(server, files, tmp_path, monkeypatch):
+    """The server's address, for a test that works in its own copy of the files."""
+    monkeypatch.chdir(shutil.copytree(files, tmp_path / "files", symlinks=True))
+    return server
 
 
 @pytest.mark.parametrize("name", sorted(blocks("python").keys() - {"rl-2", "harnesses-1"}))

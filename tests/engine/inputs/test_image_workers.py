@@ -61,12 +61,13 @@ async def test_workers_change_no_bit_are_replaced_and_end(folder_of, device, mon
 
 
 def work_at_sleeping(connection):
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)  # pytest-timeout has a handler for it
     image_workers._work(connection, time.sleep)
 
 
 def test_a_stuck_worker_ends_and_an_idle_one_does_not():
     ours, theirs = socket.socketpair()
-    worker = multiprocessing.get_context("spawn").Process(target=work_at_sleeping, args=[theirs])
+    worker = multiprocessing.get_context("fork").Process(target=work_at_sleeping, args=[theirs])
     worker.start()
     with theirs, ours:
         image_workers._send(ours, (1.0, (0,)))

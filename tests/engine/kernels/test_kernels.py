@@ -110,16 +110,20 @@ def attend(kernels, cache, queries, start, end, split_context=0, decoding=False)
 
 
 def plain_attention(queries, keys, values, spec):
-    keys, values = (x.float().repeat_interleave(7, 1).transpose(0, 1) for x in (keys, values))
-    scores = queries.float().transpose(0, 1) @ keys.mT * spec.scale
-    if spec.softcap:
-        scores = spec.softcap * (scores / spec.softcap).tanh()
     at = torch.arange(len(queries), device=queries.device)
     back = at[:, None] - at
-    scores = scores.masked_fill((back < 0) | (back >= (spec.window or len(at))), -torch.inf)
-    if spec.sinks is not None:
-        scores = torch.cat([scores, spec.sinks[:, None, None].expand(-1, len(at), 1)], -1)
-    return (scores.softmax(-1)[..., : len(at)] @ values).transpose(0, 1)
+    unseen = (back < 0) | (back >= (spec.window or len(at)))
+
+    def of_head(head):  # one at a time, since the scores of all heads would take 250 MB
+        scores = (queries[:, head].float() @ keys[:, head // 7].float().T).mul_(spec.scale)
+        if spec.softcap:
+            scores.div_(spec.softcap).tanh_().mul_(spec.softcap)
+        scores.masked_fill_(unseen, -torch.inf)
+        if spec.sinks is not None:
+            scores = torch.cat([scores, spec.sinks[head].expand(len(at), 1)], -1)
+        return scores.softmax(-1)[:, : len(at)] @ values[:, head // 7].float()
+
+    return torch.stack([of_head(head) for head in range(spec.heads)], 1)
 
 
 @both_dtypes

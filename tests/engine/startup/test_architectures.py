@@ -24,6 +24,15 @@ HYBRIDS += ["lfm2_moe"]
 VISION_MODELS = ["smolvlm", "qwen2_5_vl", "qwen3_vl", "gemma3_vision", "llava", "qwen3_5_vision"]
 VISION_MODELS += ["gemma4_small", "gemma4_moe", "gemma4_unified", "qwen3_5_moe_vision"]
 ODD_MODELS = ["gemma2", "granite", "olmo2"]
+# Some of the kinds of module that a model has once it is fused on a CPU.
+FUSED = {
+    **{name: {"Block"} for name in ("llama", "qwen2", "qwen3", "mistral", "phi3", "qwen3_vl")},
+    **{name: {"Block", "SparseMLP"} for name in ("qwen3_moe", "gpt_oss")},
+    **{name: {"Block", "GatedRecurrence"} for name in ("qwen3_5", "qwen3_next")},
+    "lfm2": {"Block", "ShortConvolution", "RotaryAttention"},
+    "granite": {"GraniteDecoderLayer", "RotaryAttention", "GatedMLP"},  # scales its residual
+    "olmo2": {"Olmo2Attention", "GatedMLP"},  # norms all heads together
+}
 SCORED = {"max_tokens": 6, "ignore_eos": True, "logprobs": 3}
 TOLERANCE = 2e-4
 
@@ -57,12 +66,17 @@ async def worst_error(engine, reference, requests):
     return max(errors)
 
 
+def module_kinds(engine):
+    return {type(module).__name__ for module in engine._loaded.checkpoint.model.modules()}
+
+
 @pytest.mark.parametrize("name", TEXT_MODELS + HYBRIDS + VISION_MODELS + ODD_MODELS)
 async def test_matches_the_plain_forward(folder_of, device, name):
     requests = text_requests() + (image_requests() if name in VISION_MODELS else [])
     async with running(folder_of(name), device=device, step_tokens=29) as engine:
         assert await worst_error(engine, Reference(folder_of(name)), requests) < TOLERANCE
         info, counters = await engine.info(), await engine.counters()
+        assert device != "cpu" or FUSED.get(name, set()) <= module_kinds(engine)
     assert counters["largest_batch"] > 1
     if name not in ODD_MODELS:
         assert info.exact
@@ -162,26 +176,6 @@ async def test_a_hybrid_loads_without_advice_to_install_other_kernels(folder_of,
 async def test_a_context_of_one_token_is_checked_without_cutting_it(folder_of):
     async with running(folder_of("llama"), max_context=1) as engine:
         assert (await engine.info()).exact
-
-
-def module_kinds(engine):
-    return {type(module).__name__ for module in engine._loaded.checkpoint.model.modules()}
-
-
-@pytest.mark.parametrize(
-    ("name", "kinds"),
-    [
-        *((name, {"Block"}) for name in ("llama", "qwen2", "qwen3", "mistral", "phi3", "qwen3_vl")),
-        *((name, {"Block", "SparseMLP"}) for name in ("qwen3_moe", "gpt_oss")),
-        *((name, {"Block", "GatedRecurrence"}) for name in ("qwen3_5", "qwen3_next")),
-        ("lfm2", {"Block", "ShortConvolution", "RotaryAttention"}),
-        ("granite", {"GraniteDecoderLayer", "RotaryAttention", "GatedMLP"}),  # scales its residual
-        ("olmo2", {"Olmo2Attention", "GatedMLP"}),  # norms all heads together
-    ],
-)
-async def test_fuses_what_it_knows_and_leaves_the_rest(folder_of, name, kinds):
-    async with running(folder_of(name)) as engine:
-        assert kinds <= module_kinds(engine)
 
 
 @pytest.mark.skipif(not can_hold(torch.zeros(1)), reason="this processor has no panel kernel")

@@ -15,6 +15,8 @@ from abreast import Fleet, ReplicaError, UsageError
 from abreast.cli.arguments import rewrite_arguments
 from abreast.fleet.launch.process import reserve_port
 from abreast.model import fold
+from tests.engine.driving import answers
+from tests.engine.driving import running as running_engine
 from tests.engine.test_updates import trained
 from tests.engine.tiny import save_model
 from tests.fakes.command import abreast
@@ -68,16 +70,14 @@ async def test_after_an_update_a_killed_node_changes_no_token_and_its_replica_re
     stage, cluster, tmp_path
 ):
     model = save_model("llama", tmp_path / "old")
-    own = {"device": "cpu", "cache_tokens": 1 << 15}
-    sampling = {"temperature": 1.0, "max_tokens": 600, "ignore_eos": True, "logprobs": 1}
+    own = {"device": "cpu", "cache_tokens": 1 << 15, "threads": 1}
+    sampling = {"temperature": 1.0, "max_tokens": 400, "ignore_eos": True, "logprobs": 1}
     requests = [ask(f"question {seed}", 0, seed=seed, **sampling) for seed in range(12)]
-    local, fleet = await asyncio.gather(
-        stage.fleet(new := trained(model, tmp_path / "new"), engine_args=own),
-        stage.fleet(model, engine_args=own | {"threads": 1}, replicas=2, ray=cluster.address),
-    )
+    async with running_engine(new := trained(model, tmp_path / "new"), dtype="auto") as local:
+        expected = [(reply.token_ids, reply.logprobs) for reply in await answers(local, requests)]
+    fleet = await stage.fleet(model, engine_args=own, replicas=2, ray=cluster.address)
     await fleet.aupdate_weights(new)
     shutil.rmtree(new)  # the replica that returns must not need it
-    expected = [(reply.token_ids, reply.logprobs) for reply in await local.agenerate(requests)]
     [victim] = [worker for worker in fleet.workers() if worker.node == cluster.other]
     assert (await stage.call(victim, "/v1/models"))[0] == 401
     doomed = psutil.Process(victim.pid).children(recursive=True)
@@ -105,6 +105,7 @@ async def test_after_an_update_a_killed_node_changes_no_token_and_its_replica_re
 
 async def test_with_no_room_callers_get_the_cause_until_a_node_joins(stage, cluster, monkeypatch):
     monkeypatch.setattr("abreast.fleet.cluster.placement._LAG_SECONDS", 1)
+    monkeypatch.setattr("abreast.fleet.supervision.replica._FIRST_PAUSE", 0.05)
     third = cluster.add(num_cpus=1, num_gpus=3)
     fleet = await stage.fleet("m", ray=cluster.address, tensor_parallel=3, **FAKE_VLLM)
     cluster.kill(third)
@@ -120,13 +121,14 @@ async def test_with_no_room_callers_get_the_cause_until_a_node_joins(stage, clus
         cluster.kill(third)
 
 
-async def test_asking_for_too_much_is_refused_with_both_amounts(stage, cluster):
+async def test_asking_for_too_much_is_refused_with_both_amounts(stage, cluster, monkeypatch):
+    monkeypatch.setattr("abreast.fleet.cluster.placement._LAG_SECONDS", 1)
     settings = {"ray": cluster.address, "ray_nodes": ["first", "second"], **FAKE_VLLM}
     told = "asked for 5 GPUs and 5 CPUs, for 5 replicas. It had 4 GPUs and 4 CPUs free"
     with pytest.raises(UsageError, match=told):
         await stage.fleet("m", replicas=5, **settings)
-    with pytest.raises(ReplicaError, match=f"after 3 s.*{told}"):
-        await stage.fleet("m", replicas=5, start_timeout=3, **settings)
+    with pytest.raises(ReplicaError, match=f"after 1 s.*{told}"):
+        await stage.fleet("m", replicas=5, start_timeout=1, **settings)
     with pytest.raises(UsageError, match=r"asked for 3 GPUs.*on one node.*room for 0"):
         await stage.fleet("m", tensor_parallel=3, start_timeout=30, **settings)
 
@@ -137,8 +139,8 @@ async def test_a_loading_replica_does_not_hide_the_lack_of_room(stage, cluster, 
         return "There is no room for the others"
 
     monkeypatch.setattr("abreast.fleet.cluster.placement.Placement._require_room", lacking)
-    settings = {"engine": "vllm", "engine_command": "sh -c 'sleep 600'", "start_timeout": 8}
-    with pytest.raises(ReplicaError, match=r"after 8 s.*no room for the others"):
+    settings = {"engine": "vllm", "engine_command": "sh -c 'sleep 600'", "start_timeout": 4}
+    with pytest.raises(ReplicaError, match=r"after 4 s.*no room for the others"):
         await stage.fleet("m", ray=cluster.address, replicas=1, **settings)
 
 
@@ -229,7 +231,8 @@ async def test_eval_runs_on_the_nodes_that_are_named(cluster, tmp_path, monkeypa
     assert [json.loads(line)["text"][0] for line in results] == ["a", "b"]
 
 
-async def test_a_judge_gets_gpus_of_its_own(cluster, tmp_path):
+async def test_a_judge_gets_gpus_of_its_own(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr("abreast.fleet.cluster.placement._LAG_SECONDS", 1)
     (tmp_path / "rows.jsonl").write_text('{"prompt": "a", "response": "b"}\n')
     flags = [tmp_path / "rows.jsonl", "--judge-model", "j", "--ray", cluster.address]
     ended = await abreast("eval", "m", *flags, "--out", tmp_path / "eval")

@@ -58,7 +58,7 @@ async def test_a_server_that_is_always_busy_ends_in_an_error(stage):
     async def busy(*_):
         return refusal(429, "over quota")
 
-    fleet = await stage.attach(await stage.engine(script=busy), stall_timeout=4)
+    fleet = await stage.attach(await stage.engine(script=busy), stall_timeout=2)
     with pytest.raises(ReplicaError, match=r"too busy .* over quota"):
         await fleet.agenerate(["a"])
 

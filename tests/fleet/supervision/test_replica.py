@@ -10,14 +10,22 @@ from tests.fakes.serving import FAKE_VLLM, engine_process, until
 from tests.fleet.replies import prompts_of, states
 
 
-@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP, signal.SIGUSR2])
-async def test_a_launched_replica_is_replaced(stage, fault):
-    fleet = await stage.fleet("model", stall_timeout=2, **FAKE_VLLM)
-    process = engine_process(fleet.workers()[0])
-    process.send_signal(fault)
-    assert prompts_of(await fleet.agenerate(["50 a", "50 b"])) == ["50 a", "50 b"]
-    assert not process.is_running()
-    assert (await fleet.counters())["restarts"] == 1
+@pytest.fixture(autouse=True)
+def short_waits(monkeypatch):
+    monkeypatch.setattr("abreast.fleet.supervision.replica._FIRST_PAUSE", 0.03)
+    monkeypatch.setattr("abreast.fleet.supervision.startup._LISTEN_SECONDS", 0.5)
+
+
+async def test_a_launched_replica_is_replaced(stage):
+    async def survive(fault):
+        fleet = await stage.fleet("model", stall_timeout=2, **FAKE_VLLM)
+        process = engine_process(fleet.workers()[0])
+        process.send_signal(fault)
+        assert prompts_of(await fleet.agenerate(["50 a", "50 b"])) == ["50 a", "50 b"], fault
+        assert not process.is_running(), fault
+        assert (await fleet.counters())["restarts"] == 1, fault
+
+    await asyncio.gather(*map(survive, [signal.SIGKILL, signal.SIGSTOP, signal.SIGUSR2]))
 
 
 async def test_with_no_replica_left_callers_get_the_cause(stage, tmp_path):

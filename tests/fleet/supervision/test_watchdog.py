@@ -29,8 +29,13 @@ async def test_a_stuck_server_loses_its_work_and_comes_back(stage, caplog, fault
     await until(lambda: states(fleet) == ["ready", "ready"])
 
 
-@pytest.mark.parametrize("sign", ["bytes", "counters", "probe"])
-async def test_a_long_generation_is_not_a_stall(stage, sign):
+async def test_a_long_generation_is_not_a_stall(stage):
+    await asyncio.gather(*(generate_slowly(stage, sign) for sign in ("bytes", "counters", "probe")))
+
+
+async def generate_slowly(stage, sign):
+    """Ask a server whose only sign of progress is `sign`."""
+
     async def slowly(http, body):
         if prompt_of(body) == "Hi":
             await asyncio.sleep(0 if sign == "probe" else 600)
@@ -50,7 +55,7 @@ async def test_a_long_generation_is_not_a_stall(stage, sign):
     engine = await stage.engine("vllm", script=slowly, pages=metrics if sign == "counters" else {})
     fleet = await stage.attach(engine, stall_timeout=2)
     await fleet.agenerate(["long"])
-    assert engine.prompts() == ["long"]
+    assert engine.prompts() == ["long"], sign
 
 
 async def test_only_a_request_that_is_silent_beyond_its_budget_is_sent_again(stage, monkeypatch):
