@@ -10,7 +10,7 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from abreast.engine.inputs import image_prompts, image_workers
+from abreast.engine.inputs import image_prompts, image_workers, tensor_socket
 from abreast.errors import ReplicaError, RequestError
 from abreast.model import complete
 from tests.engine import tiny
@@ -70,10 +70,10 @@ def test_a_stuck_worker_ends_and_an_idle_one_does_not():
     worker = multiprocessing.get_context("fork").Process(target=work_at_sleeping, args=[theirs])
     worker.start()
     with theirs, ours:
-        image_workers._send(ours, (1.0, (0,)))
-        assert image_workers._receive(ours) is None
+        tensor_socket.send(ours, (1.0, (0,)))
+        assert tensor_socket.receive(ours) is None
         worker.join(1.5)
         assert worker.is_alive()
-        image_workers._send(ours, (0.1, (30,)))
+        tensor_socket.send(ours, (0.1, (30,)))
         worker.join(20)
     assert worker.exitcode == -signal.SIGALRM

@@ -4,8 +4,6 @@ Much of its work holds the GIL, so threads cannot prepare images as fast as a GP
 Workers are forked from one process that has a copy of the preprocessor, and so share its memory.
 """
 
-import ctypes
-import io
 import os
 import pickle
 import signal
@@ -18,10 +16,10 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
 from transformers.dynamic_module_utils import init_hf_modules
 
 from abreast.engine.inputs.image_preprocessor import ImagePreprocessor, Preprocessed
+from abreast.engine.inputs.tensor_socket import receive, send
 from abreast.errors import ReplicaError, RequestError
 from abreast.fork_server import WAIT_SECONDS, ForkServer, Worker
 
@@ -62,8 +60,8 @@ class ImageWorkers:
 
     def _ask(self, worker: Worker, job: tuple[Any, ...]) -> Preprocessed:
         _use_kernel_timeouts(worker.connection)
-        _send(worker.connection, (WAIT_SECONDS, job))
-        result: Preprocessed | RequestError = _receive(worker.connection, self._pin)
+        send(worker.connection, (WAIT_SECONDS, job))
+        result: Preprocessed | RequestError = receive(worker.connection, self._pin)
         self._server.release(worker)
         if isinstance(result, RequestError):
             raise result
@@ -83,13 +81,13 @@ def _setup(path: str) -> Callable[[socket.socket], None]:
 def _work(connection: socket.socket, run: Preprocess) -> None:
     connection.settimeout(None)
     while True:
-        seconds, job = _receive(connection)
+        seconds, job = receive(connection)
         # The alarm ends a worker that is stuck, even in C code, once nobody waits for it.
         signal.setitimer(signal.ITIMER_REAL, seconds)
         try:
-            _send(connection, run(*job))
+            send(connection, run(*job))
         except RequestError as error:
-            _send(connection, error)
+            send(connection, error)
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
@@ -101,58 +99,3 @@ def _use_kernel_timeouts(connection: socket.socket) -> None:
             connection.setsockopt(
                 socket.SOL_SOCKET, option, struct.pack("ll", int(WAIT_SECONDS), 0)
             )
-
-
-def _send(connection: socket.socket, value: Any) -> None:
-    """Send a pickle's length, the pickle, and then the bytes of each tensor that it holds."""
-    data = io.BytesIO()
-    pickler = _Pickler(data)
-    pickler.dump(value)
-    connection.sendall(data.tell().to_bytes(8) + data.getvalue())
-    for tensor in pickler.tensors:
-        connection.sendall(_bytes_of(tensor))
-
-
-def _receive(connection: socket.socket, pin: bool = False) -> Any:
-    length = int.from_bytes(_fill(connection, bytearray(8)))
-    return _Unpickler(_fill(connection, bytearray(length)), connection, pin).load()
-
-
-class _Pickler(pickle.Pickler):
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.tensors: list[Tensor] = []
-
-    def persistent_id(self, value: Any) -> Any:
-        if not isinstance(value, Tensor):
-            return None
-        self.tensors.append(value.contiguous())
-        return value.dtype, value.shape
-
-
-class _Unpickler(pickle.Unpickler):
-    """Reads each tensor from the connection straight into its own memory."""
-
-    def __init__(self, data: bytes, connection: socket.socket, pin: bool) -> None:
-        super().__init__(io.BytesIO(data))
-        self._connection, self._pin = connection, pin
-
-    def persistent_load(self, described: Any) -> Tensor:
-        dtype, shape = described
-        tensor = torch.empty(shape, dtype=dtype, pin_memory=self._pin)
-        _fill(self._connection, _bytes_of(tensor))
-        return tensor
-
-
-def _bytes_of(tensor: Tensor) -> Any:
-    """A contiguous tensor's memory. Each of torch's own views would give the GIL away."""
-    return memoryview((ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr())).cast("B")
-
-
-def _fill(connection: socket.socket, buffer: Any) -> Any:
-    left = memoryview(buffer)
-    while left:
-        if not (count := connection.recv_into(left, 0, socket.MSG_WAITALL)):
-            raise EOFError
-        left = left[count:]
-    return buffer
