@@ -1,4 +1,4 @@
-"""RoPE scaling that a user has added to config.json."""
+"""What users and trainers leave in config.json, such as RoPE scaling."""
 
 import json
 import shutil
@@ -72,3 +72,10 @@ async def test_dynamic_scaling_gives_the_tokens_of_a_fresh_generate(folder):
     with pytest.raises(UsageError, match="has a context of 256"):
         async with running(str(folder), max_context=257):
             pass
+
+
+async def test_a_mixture_that_was_saved_with_its_router_loss_on_is_batched(folder_of, tmp_path):
+    folder = shutil.copytree(folder_of("qwen3_moe"), tmp_path / "model")
+    edit(folder / "config.json", output_router_logits=True)
+    async with running(str(folder)) as engine:
+        assert (await engine.info()).exact

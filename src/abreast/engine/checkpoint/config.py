@@ -1,4 +1,4 @@
-"""Reads a model's config, with any RoPE scaling that a user added by hand."""
+"""Reads a model's config for inference, with any RoPE scaling that a user added by hand."""
 
 from typing import Any
 
@@ -27,6 +27,10 @@ def load_config(files: CheckpointFiles, trust_remote_code: bool, findings: Findi
         if not {"rope_scaling", "text_config"} <= files.base.read_json("config.json").keys():
             raise
         raise ValueError("in its config.json, rope_scaling belongs inside text_config") from None
+    # Training a mixture of experts turns this on, and the model then computes a loss in every step.
+    for part in (config, config.get_text_config()):
+        if getattr(part, "output_router_logits", False):
+            part.output_router_logits = False
     ropes = [saved_rope(one.read_json("config.json")) for one in (files.base, *files.adapters)]
     if scaled := [rope for rope in ropes if "rope_type" in rope]:
         _restore_rope(config.get_text_config(), scaled[-1], findings)
