@@ -12,11 +12,13 @@ import abreast
 from abreast import Fleet, ReplicaError, UsageError
 from abreast.checkpoint_files import locate
 from abreast.model import complete
+from abreast.runs.folder.identity import identify
 from tests.engine.driving import answers, running
 from tests.engine.test_updates import trained
 from tests.engine.tiny import save_model
 from tests.fakes.serving import ask, engine_process, until
 
+SETTINGS = {"dtype": "bfloat16", "engine_args": {"cache_tokens": 1 << 14, "device": "cpu"}}
 REQUESTS = [
     ask(f"question {seed}", seed=seed, temperature=1, max_tokens=8, ignore_eos=True, logprobs=0)
     for seed in range(4)
@@ -30,8 +32,7 @@ def first(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def fleet(first):
-    options = {"cache_tokens": 1 << 14, "device": "cpu"}
-    with Fleet(first, replicas=2, dtype="bfloat16", engine_args=options) as fleet:
+    with Fleet(first, replicas=2, **SETTINGS) as fleet:
         yield fleet
 
 
@@ -89,6 +90,11 @@ async def test_a_model_its_tensors_and_an_adapter_equal_their_saved_forms(
         await fleet.aupdate_weights(source)
         assert await outputs(fleet) == expected
     assert all(map(torch.equal, before.values(), model.state_dict().values()))
+
+    await fleet.aupdate_weights(tmp_path / "adapter")
+    run = await abreast.aevaluate(fleet, ["a"], grader=False, max_tokens=1, out=tmp_path / "run")
+    assert run.record.model == str(tmp_path / "adapter")
+    assert run.record.basis.items() >= (await identify(Fleet(run.record.model, **SETTINGS))).items()
 
 
 async def test_weights_that_do_not_fit_leave_the_fleet_as_it_was(fleet, first, tmp_path):

@@ -24,7 +24,7 @@ class Weights:
     version: int | str
     source: str | None  # the folder that it was copied from, if any
     is_adapter: bool = False
-    base: str | None = None  # the model under an adapter, if that is not the fleet's `model`
+    base: str | None = None  # the model under an adapter. None: the fleet's, as with `--lora`
 
     def files(self) -> list[str]:
         """The copy's files, relative to its folder."""

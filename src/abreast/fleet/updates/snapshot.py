@@ -69,7 +69,7 @@ def _is_adapter(source: Source) -> bool:
 
 def _adapter_and_base(source: Source, settings: FleetSettings) -> tuple[bool, str | None]:
     """`Weights.is_adapter` and `Weights.base`."""
-    return (True, _model_under_adapter(settings)) if _is_adapter(source) else (False, None)
+    return (True, _model_under_adapter(source, settings)) if _is_adapter(source) else (False, None)
 
 
 def _check_config(source: object, folder: Path) -> None:
@@ -154,10 +154,16 @@ def _current_files(settings: FleetSettings, now: Weights | None) -> list[Source]
     return [files.base, *files.adapters]
 
 
-def _model_under_adapter(settings: FleetSettings) -> str | None:
-    """If the fleet's `model` is itself the adapter that a new one replaces, what lies under it."""
+def _model_under_adapter(adapter: Source, settings: FleetSettings) -> str | None:
+    """The model for a new adapter, if the adapter's folder could be a fleet's MODEL by itself.
+
+    That is so if its config names the fleet's model, or if the fleet's model is another adapter.
+    """
     files = None if settings.url or settings.lora else find_files(settings)
     if not (files and files.adapters):
-        return None
+        config = adapter.read_json(ADAPTER_CONFIG)
+        has_revision = config.get("revision") or settings.engine_options().get("revision")
+        names_model = config.get("base_model_name_or_path") == settings.model
+        return settings.model if names_model and not has_revision else None
     parent = (files.base, *files.adapters)[-2]
     return parent.name if settings.ray else str(parent.folder)
