@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from abreast.errors import ReplicaError, UsageError
+from abreast.errors import ReplicaError, UsageError, one_line
 from abreast.file_hash import digest, file_hash
 
 ADAPTER_CONFIG = "adapter_config.json"
@@ -192,7 +192,7 @@ def _find(name: str, revision: str | None, download: bool, what: str) -> Source:
                 with suppress(EntryNotFoundError):
                     fetch(file, folder.name)
     except Exception as error:  # the hub's client and its HTTP library have errors of their own
-        raise UsageError(f"cannot load {what}: {' '.join(str(error).split())[:400]}") from error
+        raise UsageError(f"cannot load {what}: {one_line(error)}") from error
     return Source(name, folder, commit=folder.name)
 
 

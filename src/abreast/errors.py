@@ -48,3 +48,8 @@ def cause_of(error: BaseException) -> str:
 def os_cause(error: OSError) -> str:
     """The system's words for an error, such as "Address already in use", without the address."""
     return os.strerror(error.errno) if error.errno and error.errno > 0 else cause_of(error)
+
+
+def one_line(error: BaseException) -> str:
+    """The start of another library's error, on one line, to quote in a message."""
+    return " ".join(str(error).split())[:400]

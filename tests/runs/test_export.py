@@ -6,7 +6,7 @@ import pytest
 
 import abreast
 from abreast import ReplicaError, UsageError, evaluate
-from abreast.runs.export import Selection, export
+from abreast.runs import export
 from abreast.wire.content import read_data_url
 from tests.data.reading import png
 from tests.fakes.agent import agent, call
@@ -18,7 +18,7 @@ FORMATS = pytest.mark.parametrize("name", ["out.jsonl", "out.parquet"])
 
 def exported(run, name, **selection):
     """The file as `datasets` reads it."""
-    export(run, Path(name), Selection(**selection))
+    export(run, name, **selection)
     read = datasets.Dataset.from_json if name.endswith("jsonl") else datasets.Dataset.from_parquet
     return read(name, cache_dir="cache")
 
@@ -113,11 +113,14 @@ def test_what_cannot_be_exported_is_refused_and_overwrites_nothing(run):
         (run, "out.csv", {}, "must end in .jsonl or .parquet"),
         (run, "run/results.jsonl", {}, "part of a run"),
         (run, "out.jsonl", {"min_score": 10}, "none of the 8 samples"),
+        (run, "out.jsonl", {"min_score": float("nan")}, "must be a number"),
+        (run, "out.jsonl", {"best": -1}, "whole number from 1"),
+        (".", "out.jsonl", {}, "holds runs but is not one; name one, such as run"),
         (ungraded, "out.jsonl", {"best": 1}, "no scores"),
         (no_prompts, "out.jsonl", {}, "has no prompt"),
     ]:
         with pytest.raises(UsageError, match=message):
-            export(source, Path(name), Selection(**selection))
+            export(source, name, **selection)
     assert Path("out.jsonl").read_text() == "mine"
 
 
@@ -125,5 +128,5 @@ def test_what_cannot_be_exported_is_refused_and_overwrites_nothing(run):
 def test_a_pick_by_likelihood_is_exported_as_it_was_scored(scored, reply):
     rows = [{"prompt": "Is it?", "choices": ["no", "certainly"], "answer": "A"}]
     run = evaluate(FakeModel(), rows, scoring="likelihood", likelihood_of=scored)
-    export(run, Path("picks.jsonl"), Selection())
+    assert export(run.path, "picks.jsonl") == 1
     assert json.loads(Path("picks.jsonl").read_text())["messages"][-1]["content"] == reply

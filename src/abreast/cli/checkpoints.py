@@ -3,7 +3,6 @@
 import glob
 import logging
 import os
-import re
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,6 +20,7 @@ from abreast.model import ModelInfo
 from abreast.runs import Run
 from abreast.runs.execute import run_plans
 from abreast.runs.plan import Plan
+from abreast.runs.results.summary import natural_order
 from abreast.runs.resume import slug
 
 log = logging.getLogger(__name__)
@@ -65,11 +65,7 @@ def _find_checkpoints(patterns: list[str]) -> list[str]:
             raise UsageError(
                 f"--checkpoints matches {folder}, which holds no safetensors files{hint}"
             )
-    return sorted(set(folders), key=_with_numbers)
-
-
-def _with_numbers(name: str) -> list[object]:
-    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+    return sorted(set(folders), key=natural_order)
 
 
 def run_checkpoints(

@@ -9,8 +9,6 @@ import typer
 
 from abreast import runs
 from abreast.cli.terminal import print_line, terminal_width
-from abreast.runs.export import Selection
-from abreast.runs.export import export as export_run
 from abreast.runs.results.wording import printable
 
 log = logging.getLogger(__name__)
@@ -70,9 +68,5 @@ def export(
     Example: abreast export runs/first --to sft.jsonl --min-score 1 --best 2
     """
     run = runs.Run(folder)
-    endings = export_run(run, to.expanduser(), Selection(min_score, best, drop_cut))
-    print_line(printable(f"Wrote {endings.total():,} of {run.summary.samples:,} samples to {to}"))
-    if failed := run.summary.failed:
-        log.warning("%s failed samples have no reply, and were left out.", f"{failed:,}")
-    if cut := endings["length"]:
-        log.warning("%s of the replies were cut off. --drop-cut leaves them out.", f"{cut:,}")
+    count = runs.export(run, to, min_score=min_score, best=best, drop_cut=drop_cut)
+    print_line(printable(f"Wrote {count:,} of {run.summary.samples:,} samples to {to}"))

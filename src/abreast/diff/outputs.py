@@ -13,7 +13,7 @@ from abreast.diff.result import Finding
 from abreast.diff.sides import SamplePair, Side, SideSample, common_prefix_length
 from abreast.fleet.engines import DIALECTS, Dialect
 from abreast.runs.folder.files import atomic_write, write_json
-from abreast.runs.results import report
+from abreast.runs.results import display
 from abreast.wire.content import join_images
 
 RECORD, PAGE = "diff.json", "diff.html"
@@ -21,7 +21,7 @@ _BEFORE, _AFTER, _PROMPT = 200, 300, 600  # characters shown around a divergence
 
 _pages = jinja2.Environment(
     loader=jinja2.FileSystemLoader(
-        [Path(__file__).parent, Path(report.__file__).with_name("page")]
+        [Path(__file__).parent, Path(display.__file__).with_name("page")]
     ),
     autoescape=True,
 )
@@ -43,7 +43,7 @@ def write_outputs(comparison: Comparison, folder: Path) -> None:
         diff=diff,
         wording=wording,
         rows=[_row_view(comparison, a, b) for a, b in diverged],
-        images=dict(report.thumbnails(comparison.a.run, images)),
+        images=dict(display.thumbnails(comparison.a.run, images)),
     )
     with atomic_write(folder / PAGE) as file:
         file.writelines(piece.encode(errors="replace") for piece in page)

@@ -14,7 +14,7 @@ from torch import Tensor
 from abreast.engine.checkpoint import load_checkpoint
 from abreast.engine.inputs.prompt_builder import PromptBuilder
 from abreast.engine_settings import EngineSettings
-from abreast.errors import RequestError
+from abreast.errors import RequestError, one_line
 from abreast.model import Request
 
 Dropped = Literal["pooler_output", "deepstack_features"]
@@ -116,7 +116,7 @@ class Referee:
             on_device = {name: self._to_device(value) for name, value in inputs.items()}
             output = model(input_ids=ids.to(model.device), **on_device, use_cache=False)
         except (RuntimeError, ValueError, IndexError) as error:  # most often, out of memory
-            raise RequestError(" ".join(str(error).split())[:300]) from None
+            raise RequestError(one_line(error)) from None
         logits: Tensor = output.logits[0, -len(history) - 1 :].float()
         if logits.isnan().any():
             raise RequestError("the referee's own logits are not numbers")

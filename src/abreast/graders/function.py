@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from abreast.errors import AbreastError, UsageError
-from abreast.graders.grader import Score
+from abreast.graders.grader import GraderCapabilities, Score
 from abreast.model import Chunk, Message
 from abreast.reasoning import MARKERS, strip_end_tokens, strip_reasoning
 from abreast.row import Response, Row
@@ -61,11 +61,7 @@ class FunctionGrader:
                 f"cannot call the grader {self.name} ({error}). "
                 f"Name its parameters from: {', '.join(_ALL_ARGUMENTS)}"
             ) from None
-
-    @property
-    def takes_arguments(self) -> bool:
-        """Whether the function asks for anything of a sample, as any real grader does."""
-        return bool(self._wanted)
+        self.capabilities = GraderCapabilities(reads_sample=bool(self._wanted))
 
     async def grade(self, row: Row, response: Response) -> Score:
         arguments = {name: _ALL_ARGUMENTS[name](row, response) for name in self._wanted}

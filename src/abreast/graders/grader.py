@@ -126,6 +126,7 @@ class GraderCapabilities(Struct, frozen=True):
     reply_counts: Mapping[str, int] | None = None  # its model's replies so far, by outcome
     uses_choices: bool = False  # it reads `row.choices`, with labels that are their letters
     needs_label: bool = True
+    reads_sample: bool = True  # False for a function that takes no argument
     check_row: Callable[[Row], object] | None = None  # raises UsageError if it can never grade it
     notes: tuple[str, ...] = ()  # warnings to show with a run's summary
 

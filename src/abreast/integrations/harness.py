@@ -15,7 +15,7 @@ from abreast.capabilities import capabilities
 from abreast.checkpoint_files import locate
 from abreast.dates import with_date
 from abreast.engine.checkpoint import load_tokenizer
-from abreast.errors import AbreastError, RequestError, UsageError
+from abreast.errors import AbreastError, RequestError, UsageError, one_line
 from abreast.integrations.model_args import ModelArgs
 from abreast.model import Chunk, ModelInfo, Request, Sampling, complete
 
@@ -160,9 +160,8 @@ def _tokenizer(arguments: ModelArgs, info: ModelInfo) -> Any:
         else:
             tokenizer = load_tokenizer(locate(name, revision, keys.get("lora")), trust)
     except (OSError, ValueError, UsageError) as error:
-        reason = " ".join(str(error).split())[:300]
         raise UsageError(
-            f"cannot load a tokenizer from {name}; give tokenizer=: {reason}"
+            f"cannot load a tokenizer from {name}; give tokenizer=: {one_line(error)}"
         ) from None
     today = date.fromisoformat(info.date) if info.date else date.today()
     tokenizer.chat_template = with_date(tokenizer.chat_template, today)

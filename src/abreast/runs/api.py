@@ -12,7 +12,7 @@ from abreast.errors import UsageError
 from abreast.graders import EditJudge, GraderSpec
 from abreast.model import Model
 from abreast.runs.execute import Folder, run_plans
-from abreast.runs.folder.run import Run
+from abreast.runs.folder.run import Run, refuse_folder_of_runs
 from abreast.runs.folder.schema import RECORD
 from abreast.runs.plan import Plan
 from abreast.runs.regrade import regrade
@@ -120,8 +120,7 @@ async def agrade(
         if (folder / RECORD).exists():
             copy = Path(out).expanduser() if out else None
             return await regrade(folder, grader, copy, {"limit": limit} | settings, progress)
-        if inner := next(folder.glob(f"*/{RECORD}"), None):
-            raise UsageError(f"{data} holds runs but is not one; name one, such as {inner.parent}")
+        refuse_folder_of_runs(folder)
     plan = await asyncio.to_thread(
         Plan, data, settings, grader=grader, limit=limit, with_responses=True
     )

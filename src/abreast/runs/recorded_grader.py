@@ -10,7 +10,7 @@ from pathlib import Path
 
 from abreast.errors import UsageError
 from abreast.graders import Grader, load_grader
-from abreast.graders.function import FunctionGrader
+from abreast.graders.grader import capabilities_of
 from abreast.runs.folder.schema import JOURNAL, RECORD
 
 log = logging.getLogger(__name__)
@@ -35,12 +35,13 @@ def load_recorded_grader(name: str, folder: Path, out: Path | None) -> Grader:
     paths = [Path(place)] if place.endswith(".py") else list(_module_paths(place))
     if any(_is_in_a_run(path, folder) for path in paths):
         raise refusal("is code inside a run folder")
-    # A program reads our command line, and a test runner would import the folder that it names.
+    # A `__main__` module acts on abreast's own arguments. If it is a test runner, it would then
+    # import code from the run folder that they name.
     if any(path.stem == "__main__" for path in paths) and place != "__main__":
         raise refusal("is a program")
     log.info("Importing the grader %s, which %s names.", name, folder / RECORD)
     grader = _imported(name, folder)
-    if isinstance(grader, FunctionGrader) and not grader.takes_arguments:
+    if not capabilities_of(grader).reads_sample:
         raise refusal("takes nothing of a sample, and so may be a program")
     return grader
 

@@ -7,7 +7,7 @@ from typing import Any
 from abreast.data.formats.base import ReaderContext, Records
 from abreast.data.formats.json import read_json
 from abreast.data.formats.text import TextFile
-from abreast.errors import UsageError
+from abreast.errors import UsageError, one_line
 
 HUB_NAME = "gorilla-llm/Berkeley-Function-Calling-Leaderboard"
 _ANSWERS = "possible_answer"
@@ -37,7 +37,7 @@ def download_bfcl() -> Path:
         return Path(snapshot_download(HUB_NAME, repo_type="dataset", allow_patterns=patterns))
     except Exception as error:  # the library's errors have no common base class
         raise UsageError(
-            f"cannot download {HUB_NAME}: {' '.join(str(error).split())[:300]}\n"
+            f"cannot download {HUB_NAME}: {one_line(error)}\n"
             "To run it on a local copy of its data, write bfcl=PATH."
         ) from None
 

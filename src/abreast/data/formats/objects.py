@@ -6,7 +6,7 @@ from typing import Any
 
 from abreast.data.formats.base import BATCH_ROWS
 from abreast.data.limits import MAX_NESTING
-from abreast.errors import UsageError
+from abreast.errors import UsageError, one_line
 
 
 def load_dataset(name: str, subset: str | None, split: str | None) -> Any:
@@ -27,9 +27,8 @@ def load_dataset(name: str, subset: str | None, split: str | None) -> Any:
         else:
             loaded = datasets.load_dataset(name, subset, split=split)
     except Exception as error:  # the library's errors have no common base class
-        cause = " ".join(str(error).split())[:300]
         raise UsageError(
-            f"{name} is not a file, and loading it as a data set failed: {cause}\n"
+            f"{name} is not a file, and loading it as a data set failed: {one_line(error)}\n"
             "To run a task on a local copy of its data, write TASK=PATH."
         ) from None
     if not isinstance(loaded, Mapping):

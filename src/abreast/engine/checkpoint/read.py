@@ -20,7 +20,7 @@ from abreast.engine.checkpoint.weights import copy_mapped_weights, load_model, r
 from abreast.engine.device import choose_device
 from abreast.engine.vocabulary import Vocabulary
 from abreast.engine_settings import EngineSettings
-from abreast.errors import UsageError
+from abreast.errors import UsageError, one_line
 
 
 @dataclass(frozen=True)
@@ -166,5 +166,4 @@ def _usage_errors(what: str) -> Iterator[None]:
             raise UsageError(
                 f"{what} comes with its own code, which runs only with --trust-remote-code"
             ) from error
-        reason = " ".join(str(error).split())[:400]
-        raise UsageError(f"cannot load {what}: {reason}") from error
+        raise UsageError(f"cannot load {what}: {one_line(error)}") from error

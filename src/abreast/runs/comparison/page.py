@@ -13,7 +13,7 @@ from abreast.runs.comparison.table import Cell, Table
 from abreast.runs.folder.files import output_file
 from abreast.runs.folder.run import results_by_row
 from abreast.runs.folder.schema import REPORT, Result, StoredRow
-from abreast.runs.results.report import (
+from abreast.runs.results.display import (
     PAGES,
     clipped,
     shown_calls,
@@ -21,6 +21,7 @@ from abreast.runs.results.report import (
     split_reasoning,
     thumbnails,
 )
+from abreast.runs.results.outcomes import is_cut
 from abreast.runs.results.wording import number
 
 _FLIPS_SHOWN = 100  # in each direction, for each run
@@ -95,9 +96,7 @@ def _flips(cell: Cell, base: ScoredRun, run: ScoredRun) -> list[_Flips]:
                     "id": row.id,
                     "prompt": clipped(shown_prompt(row, base.run.record.task), _MAX_CHARS),
                     "label": clipped(" or ".join(row.labels), 200),
-                    "images": dict(
-                        thumbnails(base.run, dict.fromkeys(row.image_files), 320)
-                    ).values(),
+                    "images": dict(thumbnails(base.run, row.image_files, 320)).values(),
                     "sides": sides,
                 }
             )
@@ -121,7 +120,7 @@ def _side(run: ScoredRun, row: RowScore, results: list[Result], best: bool) -> d
         "model": run.model,
         "kind": "right" if best else "wrong",
         "score": f"{row.score:.3g}" + f", the mean of {len(scored)}" * (len(scored) > 1),
-        "cut": result.finish_reason == "length",
+        "cut": is_cut(result),
         "answer": clipped(result.answer or "", 200),
         "reasoning": clipped(reasoning, _MAX_CHARS),
         "calls": clipped(

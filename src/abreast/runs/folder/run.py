@@ -48,6 +48,8 @@ class Run:
     @cached_property
     def record(self) -> RunRecord:
         """The settings, versions and fingerprints in run.json."""
+        if not (self.path / schema.RECORD).exists():
+            refuse_folder_of_runs(self.path)
         version = self._read(schema.RECORD, dict).get("format")
         if version != FORMAT:
             remedy = "upgrade abreast" if isinstance(version, int) else "it is not abreast's"
@@ -111,6 +113,12 @@ class Run:
     def _read_lines(self, name: str, kind: type[T]) -> Iterator[T]:
         with reading(self.path / name) as file:
             yield from map(msgspec.json.Decoder(kind).decode, file)
+
+
+def refuse_folder_of_runs(folder: Path) -> None:
+    """Raise UsageError if a folder, which was given as one run, has runs inside it."""
+    for inner in sorted(folder.glob(f"*/{schema.RECORD}")):
+        raise UsageError(f"{folder} holds runs but is not one; name one, such as {inner.parent}")
 
 
 def results_by_row(run: Run) -> Iterator[tuple[StoredRow, list[Result]]]:

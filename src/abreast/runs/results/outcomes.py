@@ -15,6 +15,13 @@ _INTERRUPTED = "not generated: the run was interrupted"
 _NOT_SAVED = "not generated: the run was interrupted before this row was saved"
 
 
+def is_cut(reply: ReplyEntry | Result) -> bool:
+    """Whether a reply, or any turn of an episode that did not fail, reached the token limit."""
+    if reply.turns and reply.finish_reason != "error":
+        return any(turn.finish_reason == "length" for turn in reply.turns)
+    return reply.finish_reason == "length"
+
+
 @dataclass
 class Outcome:
     """One sample's reply and score. docs/evaluation.md defines failed, cut and the rest."""
@@ -30,10 +37,7 @@ class Outcome:
 
     @property
     def cut(self) -> bool:
-        """Whether the reply, or any turn of an episode, reached the token limit."""
-        if self.reply.turns and not self.failed:
-            return any(turn.finish_reason == "length" for turn in self.reply.turns)
-        return self.reply.finish_reason == "length"
+        return is_cut(self.reply)
 
     @property
     def unparsed(self) -> bool:

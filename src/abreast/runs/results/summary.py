@@ -132,7 +132,11 @@ class SummaryBuilder:
                 self._first_call_error = self._first_call_error or f"row {row.id}: {cause:.200}"
 
 
+def natural_order(name: str) -> str:
+    """A key for sorting, by which "level 2" comes before "level 10"."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
+
+
 def _sorted_estimates(groups: dict[str, RunningMean]) -> dict[str, Estimate]:
-    """The groups in natural order, in which "level 2" comes before "level 10"."""
-    order = sorted(groups, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
+    order = sorted(groups, key=natural_order)
     return {name: estimate for name in order if (estimate := groups[name].estimate())}

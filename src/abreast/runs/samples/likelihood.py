@@ -3,11 +3,9 @@
 Options are tokenized and scored as lm-eval does it, so that both pick the same.
 """
 
-import asyncio
 import math
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from typing import TypeVar
 
 from abreast.capabilities import capabilities
 from abreast.errors import RequestError, UsageError
@@ -15,10 +13,10 @@ from abreast.model import Chunk, Model, Request, Sampling, complete
 from abreast.row import LETTERS
 from abreast.runs.folder.schema import ReplyEntry
 from abreast.runs.samples.sample import Sample
+from abreast.runs.samples.tasks import gather
 
 _TOP_TOKENS = 20  # asked for at once, where each option is one token
 
-T = TypeVar("T")
 _Complete = Callable[[Request], Awaitable[Chunk]]
 
 
@@ -51,18 +49,18 @@ class Likelihood:
     ) -> tuple[list[int], list[list[int]]]:
         """The prompt's token ids, and those that each option adds to them."""
 
-        def tokenize(text: str) -> Awaitable[list[int]]:
-            return self._model.tokenize(Request(prompt=text))
+        async def tokenize(text: str) -> list[int]:
+            return await self._model.tokenize(Request(prompt=text))
 
         if isinstance(request.prompt, str):
             # A prompt's last spaces belong to the option's first token.
             texts = [request.prompt.rstrip(), *(f"{request.prompt} {one}" for one in options)]
-            context, *wholes = await _gather(map(tokenize, texts))
+            context, *wholes = await gather(map(tokenize, texts))
             start = len(context)
         else:
             # In a chat, an option begins the reply: no space, and no BOS of its own.
             context = await self._model.tokenize(request)
-            lead, *wholes = await _gather(tokenize("\n" + one.lstrip()) for one in ("", *options))
+            lead, *wholes = await gather(tokenize("\n" + one.lstrip()) for one in ("", *options))
             start = len(lead)
         if not all(whole[start:] for whole in wholes):
             raise RequestError("an option adds no token to the prompt, so it cannot be scored")
@@ -79,7 +77,7 @@ class Likelihood:
             reply = await send(Request(prompt=context, sampling=sampling))
             known = {(top.token_id,): top.logprob for one in reply.logprobs for top in one.top}
         rest = [ids for ids in dict.fromkeys(map(tuple, continuations)) if ids not in known]
-        found = await _gather(self._score(send, context, list(ids)) for ids in rest)
+        found = await gather(self._score(send, context, list(ids)) for ids in rest)
         known.update(zip(rest, found, strict=True))
         return [known[tuple(ids)] for ids in continuations]
 
@@ -107,13 +105,3 @@ class Likelihood:
                 f"--scoring likelihood needs an engine that tokenizes and gives a prompt's "
                 f"logprobs, as builtin and vllm do. This one does not: {error}"
             ) from None
-
-
-async def _gather(calls: Iterable[Awaitable[T]]) -> list[T]:
-    """Like asyncio.gather, but a failure cancels the other calls."""
-    tasks = list(map(asyncio.ensure_future, calls))
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()

@@ -1,9 +1,6 @@
 """Generates and grades the samples that the journal lacks. Grading overlaps generation."""
 
 import asyncio
-import io
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 
 from abreast.errors import ReplicaError, RequestError
 from abreast.graders import Grader
@@ -16,6 +13,7 @@ from abreast.runs.samples.grading import grade_reply, score_key
 from abreast.runs.samples.progress import Progress
 from abreast.runs.samples.sample import LazyRow, Sample
 from abreast.runs.samples.solvers import Solver
+from abreast.runs.samples.tasks import task_group as task_group
 from abreast.runs.samples.window import Window
 
 _GRADING_BACKLOG = 256  # samples that may wait for the grader before generation pauses
@@ -125,16 +123,6 @@ class SamplePipeline:
             return sample.entry(error=str(error))
 
 
-@asynccontextmanager
-async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
-    """An asyncio.TaskGroup that raises its first error, and not an ExceptionGroup."""
-    try:
-        async with asyncio.TaskGroup() as tasks:
-            yield tasks
-    except BaseExceptionGroup as group:
-        raise group.exceptions[0] from None
-
-
 def _queue_length(slots: int, samples: int, has_tools: bool) -> int:
     """How many samples wait for a slot. Each takes about 10 KB of memory, and its images.
 
@@ -159,10 +147,10 @@ def _image_sizes(row: Row) -> str:
     """The sizes of a row's images, for an error: processors refuse a size without naming it."""
     if not row.request.images:
         return ""
-    from PIL import Image
+    from abreast.images import image_size  # Pillow is slow to import
 
     try:
-        sizes = [Image.open(io.BytesIO(image)).size for image in row.request.images]
-    except Exception:
+        sizes = list(map(image_size, row.request.images))
+    except RequestError:
         return ""
     return f" (image size {', '.join(f'{width}x{height}' for width, height in sizes)})"

@@ -1,27 +1,21 @@
-"""`abreast export`: a run's prompts and replies as conversations to train on."""
+"""Chooses a run's replies, and makes a conversation of each."""
 
 import json
 import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
-from typing import IO, Any
-
-import msgspec
+from numbers import Integral, Real
+from typing import Any
 
 from abreast.data.messages import MARKER
 from abreast.errors import UsageError
 from abreast.model import Chunk, Message
 from abreast.row import LETTERS, turn_text
-from abreast.runs.folder.files import output_file
 from abreast.runs.folder.rows import normalized_request, with_tools
 from abreast.runs.folder.run import Run, results_by_row
-from abreast.runs.folder.schema import SUMMARY, Result, StoredRow
-from abreast.wire.content import data_url
-
-_PARQUET_BATCH = 100  # conversations in a row group; with their images they must fit in memory
+from abreast.runs.folder.schema import Result, StoredRow
+from abreast.runs.results.outcomes import is_cut
 
 
 @dataclass
@@ -31,6 +25,13 @@ class Selection:
     min_score: float | None = None
     best: int | None = None
     drop_cut: bool = False
+
+    def __post_init__(self) -> None:
+        if not (self.best is None or (isinstance(self.best, Integral) and self.best > 0)):
+            raise UsageError(f"best must be a whole number from 1, not {self.best!r:.40}")
+        floor = self.min_score
+        if not (floor is None or (isinstance(floor, Real) and not math.isnan(floor))):
+            raise UsageError(f"the lowest score must be a number, not {floor!r:.40}")
 
     @property
     def needs_scores(self) -> bool:
@@ -51,28 +52,10 @@ class Selection:
 
 def _ending(result: Result) -> str:
     """An episode counts as cut if any of its turns was, or if it ran out of turns."""
-    is_cut = result.out_of_turns or any(turn.finish_reason == "length" for turn in result.turns)
-    return "length" if is_cut else result.finish_reason
+    return "length" if result.out_of_turns or is_cut(result) else result.finish_reason
 
 
-def export(run: Run, path: Path, selection: Selection) -> Counter[str]:
-    """Write a JSONL or Parquet file. Returns how many replies it has of each finish reason."""
-    write = {".jsonl": _write_jsonl, ".parquet": _write_parquet}.get(path.suffix.lower())
-    if write is None:
-        raise UsageError(f"{path}: the file's name must end in .jsonl or .parquet")
-    if run.record and not (run.path / SUMMARY).exists():
-        raise UsageError(f"{run.path} is unfinished: resume it, or grade it as it is")
-    if selection.needs_scores and not run.summary.scored:
-        raise UsageError(f"{run.path} has no scores to choose by: grade it first")
-    conversations = _Conversations(run, selection)
-    with output_file(path, [run.path]) as file:
-        write(file, conversations)
-        if not conversations.endings:
-            raise UsageError(f"none of the {run.summary.samples:,} samples is left to export")
-    return conversations.endings
-
-
-class _Conversations:
+class Conversations:
     """The lines of an export. All have the same columns and types, as `datasets` requires."""
 
     def __init__(self, run: Run, selection: Selection) -> None:
@@ -143,62 +126,3 @@ def _prompt(row: StoredRow) -> list[Message]:
     for text in rest:
         parts += [{"type": "image"}, {"type": "text", "text": text}]
     return [{"role": "user", "content": parts}]
-
-
-def _write_jsonl(file: IO[bytes], conversations: _Conversations) -> None:
-    for line in conversations:
-        if "images" in line:
-            line["images"] = list(map(data_url, line["images"]))
-        file.write(msgspec.json.encode(line) + b"\n")
-
-
-def _write_parquet(file: IO[bytes], conversations: _Conversations) -> None:
-    import pyarrow
-    import pyarrow.parquet
-
-    lines = (_for_parquet(line, conversations.has_episodes) for line in conversations)
-    try:
-        schema = _parquet_schema(conversations)
-        plain = schema  # Arrow makes JSON only by a cast from text
-        if conversations.has_episodes:
-            plain = schema.set(0, pyarrow.field("messages", pyarrow.list_(pyarrow.string())))
-        with pyarrow.parquet.ParquetWriter(file, schema) as writer:
-            while batch := list(islice(lines, _PARQUET_BATCH)):
-                writer.write_table(pyarrow.Table.from_pylist(batch, plain).cast(schema))
-    except pyarrow.ArrowException as error:
-        raise UsageError(f"this run does not fit a Parquet table ({error}): use .jsonl") from None
-
-
-def _for_parquet(line: dict[str, Any], as_json: bool) -> dict[str, Any]:
-    """With `as_json`, each turn is JSON, since calls' arguments have no common type."""
-    if as_json:
-        line["messages"] = [msgspec.json.encode(turn).decode() for turn in line["messages"]]
-    elif keys := {key for turn in line["messages"] for key in turn} - {"role", "content"}:
-        raise UsageError(
-            f"row {line['id']!r} has a turn with {min(keys)!r}, which only .jsonl can hold"
-        )
-    if "images" in line:
-        line["images"] = [{"bytes": image, "path": None} for image in line["images"]]
-    return line
-
-
-def _parquet_schema(conversations: _Conversations) -> Any:
-    """The columns' types, with the metadata from which `datasets` knows to decode the images."""
-    import datasets
-    import pyarrow
-    from datasets import Features, Image, Value
-
-    text = Value("string")
-    content = [{"type": text, "text": text}] if conversations.has_images else text
-    columns: dict[str, Any] = {"messages": [{"role": text, "content": content}]}
-    if conversations.has_episodes:
-        columns["messages"] = [datasets.Json()]
-    if conversations.has_images:
-        columns["images"] = [Image()]
-    if conversations.has_tools:
-        columns["tools"] = text
-    if kwargs := conversations.template_kwargs:
-        example = pyarrow.Table.from_pylist([{"chat_template_kwargs": kwargs}])
-        columns |= Features.from_arrow_schema(example.schema)
-    columns |= {"id": text, "sample": Value("int64"), "score": Value("float64")}
-    return Features(columns | {"finish_reason": text}).arrow_schema

@@ -1,0 +1,1 @@
+"""`abreast export`: a run's prompts and replies as conversations to train on."""
