@@ -93,7 +93,9 @@ def rate(label, fleet, count, passes, one_at_a_time=False, constrain=True):
 
 
 def main(folder, pairs=PAIRS):
-    with Fleet(folder, replicas=1, engine_args={"memory_fraction": 0.7}) as fleet:
+    with Fleet(
+        folder, replicas=1, engine_args={"memory_fraction": 0.7, "speculate": False}
+    ) as fleet:
         info = blocking.run(fleet.info())
         print(f"{info.device}, {info.slots} slots, {info.versions}")
         rate("warm-up", fleet, max(1, pairs // 8), 4)

@@ -24,7 +24,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPTS, NEW_TOKENS, CONCURRENCY = 64, 64, 32
 LONE_PROMPTS = 3  # for concurrency 1
 ENGINES = {
-    "builtin": {"engine_args": {"prefix_cache": False}},
+    "builtin": {"engine_args": {"prefix_cache": False, "speculate": False}},
     "vllm": {
         "engine_command": ".peers/vllm/bin/vllm",
         "engine_args": {"enforce-eager": True, "no-enable-prefix-caching": True},

@@ -74,7 +74,9 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         save_model(folder)
         settings = {"dtype": options.dtype, "max_context": 2048}
-        with Fleet(folder, engine_args={"slots": CONCURRENCY}, **settings) as fleet:
+        with Fleet(
+            folder, engine_args={"slots": CONCURRENCY, "speculate": False}, **settings
+        ) as fleet:
             fleet.generate(["Hello"], max_tokens=2)
             engines = {
                 "builtin": with_abreast(fleet),

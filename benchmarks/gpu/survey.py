@@ -13,6 +13,8 @@ HEADING = (
     f"{'shape':14} {'workload':17} {'out/s':>7} {'range':>15} {'in/s':>8} "
     f"{'roofline':>8} {'share':>6} {'GPU idle':>8}"
 )
+# Random weights repeat themselves, so accepted drafts would flatter the engine.
+_DEFAULTS = {"cache_tokens": 150_000, "speculate": False}
 # Caches that hold each shape's workloads, and leave room for the peer.
 _SETTINGS = {
     "qwen2-1.5b": {"cache_tokens": 600_000},
@@ -28,7 +30,7 @@ class Survey:
         self.shape = shape
         self.workloads = workloads.IMAGES if shapes.sees_images(shape) else workloads.TEXT
         self._roofline = Roofline(shapes.build(shape, "meta"))
-        settings = {"cache_tokens": 150_000} | _SETTINGS.get(shape, {}) | (engine_args or {})
+        settings = _DEFAULTS | _SETTINGS.get(shape, {}) | (engine_args or {})
         self.fleet = Fleet(shapes.saved(shape), replicas=1, engine_args=settings)
 
     def time(self, workload, rounds=3):

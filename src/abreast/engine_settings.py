@@ -38,6 +38,7 @@ class EngineSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     cache_tokens: Count | None = None  # size of the KV cache; default: from free memory
     prefix_cache: bool = True
     graphs: bool = True
+    speculate: bool = True
 
     # Use torch's matrix products, which are not exact. This is for measuring what exactness costs.
     vendor_matmul: bool = False

@@ -149,6 +149,16 @@ async def test_vllms_cache_hits_come_from_its_metrics(stage):
     assert (await bench(server)).json["cached_input_tokens"] == 160
 
 
+async def test_tokens_from_a_servers_drafts_are_named(stage):
+    def metrics():
+        return f"vllm:spec_decode_num_accepted_tokens_total {2.0 * len(server.bodies)}\n"
+
+    server = await stage.engine("vllm", script=words(), pages={"/metrics": metrics})
+    result = (await bench(server)).json
+    assert result["accepted_draft_tokens"] == 20
+    assert any(note.startswith("25% of the output tokens came from") for note in result["notes"])
+
+
 async def test_random_images_really_go_out(stage):
     server = await stage.engine(script=words())
     result = (await bench(server, "--dataset-name", "random-mm", "--image-size", "40x24")).json

@@ -16,6 +16,7 @@ from abreast.engine.kernels.cpu.matmul import Weight
 from abreast.engine.scheduling.bursts import MAX_BURST
 from abreast.engine.startup import probes
 from tests.engine import tiny
+from tests.engine.drafting import RANDOM, RIGHT, WRONG, force_drafts, stepper_of
 from tests.engine.driving import answers, chat, running
 
 SAMPLINGS = [
@@ -39,9 +40,12 @@ def workload(count, longest, images):
         sampling = SAMPLINGS[index % len(SAMPLINGS)] | {"seed": index, "logprobs": index % 4}
         if index % 7 == 0 and not shown:
             sampling["prompt_logprobs"] = 2
+        if index % 11 == 3:
+            sampling["logit_bias"] = {100 + index % 7: 2.0, 50: -1.0}
         # A run of long replies outgrows a small cache, which forces preemption.
         budget = 60 if index <= 9 + count // 25 else rng.randrange(3, 10)
-        requests.append(chat(text, *shown, max_tokens=budget, ignore_eos=budget == 60, **sampling))
+        request = chat(text, *shown, max_tokens=budget, ignore_eos=budget == 60, **sampling)
+        requests.append(replace(request, tempered_logprobs=index % 2 == 0))
     return requests
 
 
@@ -70,25 +74,39 @@ async def assert_continues(engine, requests, expected):
 
 async def assert_exact(folder, requests, longest, context, **base):
     base = {"slots": 256, "max_context": context} | base
-    async with running(folder, **base) as engine:
+    async with running(folder, speculate=False, **base) as engine:
         assert (await engine.info()).exact
         expected = await answers(engine, requests, 1)
         assert (await engine.counters())["largest_batch"] == 1
         assert_same((await answers(engine, requests[::-1], 32))[::-1], expected, "warm, reversed")
         assert (await engine.counters())["cached_tokens"] > 0
         await assert_continues(engine, requests, expected)
-    cases = {
-        "all at once": {"prefix_cache": False, "threads": 3},
-        "small chunks": {"step_tokens": longest // 20 + 18, "threads": 2},
-        "preempted, eager": {"cache_tokens": context, "graphs": False},
+    cases = {  # settings, and the share of right guesses; None leaves the real drafter
+        "all at once": ({"prefix_cache": False, "threads": 3}, RIGHT),
+        "small chunks": ({"step_tokens": longest // 20 + 18, "threads": 2}, None),
+        "preempted, eager": ({"cache_tokens": context, "graphs": False}, RANDOM),
     }
-    for case, settings in cases.items():
+    for case, (settings, share) in cases.items():
         async with running(folder, **(base | settings)) as engine:
-            assert_same(await answers(engine, requests), expected, case)
-            counters = await engine.counters()
+            counters = await assert_same_with_drafts(engine, requests, expected, share, case)
+            if share == RIGHT:
+                await assert_continues(engine, requests, expected)
+                await assert_same_with_drafts(engine, requests, expected, WRONG, "wrong drafts")
         assert counters["largest_batch"] > 1
         assert counters["preemptions"] > 0 or "preempted" not in case
     return expected
+
+
+async def assert_same_with_drafts(engine, requests, expected, share, case):
+    before = await engine.counters()
+    force_drafts(engine, requests, expected, share)
+    replies = await answers(engine, requests)
+    assert_same(replies, expected, case)
+    counters = await engine.counters()
+    assert counters["drafted_tokens"] > before["drafted_tokens"]
+    if share is not None:
+        assert any(reply.accepted_tokens for reply in replies) == (share != WRONG)
+    return counters
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -120,20 +138,25 @@ async def test_other_mixtures_of_experts_on_a_cpu(folder_of, name):
 async def test_steps_that_overlap_and_come_in_bursts_as_on_a_gpu(folder_of, name, cache_tokens):
     requests = workload(20, 100, images=True)
     early = {"stop_token_ids": tuple(range(100, 120)), "min_tokens": 5, "max_tokens": 60}
-    requests += [chat("Hi", temperature=2, seed=seed, logprobs=1, **early) for seed in range(4)]
-    requests.append(chat("Hi", regex="[a-z]{9}", logprobs=0))
+    requests += [
+        chat("Hi", temperature=2, seed=seed, logprobs=1, **early) for seed in range(20, 24)
+    ]
+    requests.append(chat("Hi", regex="[a-z]{9}", logprobs=0, seed=24))
     settings = {"max_context": 320, "cache_tokens": cache_tokens, "step_tokens": 40}
     async with running(folder_of(name), **settings) as engine:
         expected = await answers(engine, requests)
-        engine._steps._live.stepper._lookahead = 2
-        engine._steps._live.stepper._bursts.limit = lambda _: MAX_BURST
+        stepper_of(engine)._lookahead = 2
+        stepper_of(engine)._bursts.limit = lambda _: MAX_BURST
 
         async def abandon(request):
             async with aclosing(engine.stream(request)) as stream:
                 await anext(stream)
 
         replies, *_ = await asyncio.gather(answers(engine, requests), *map(abandon, requests))
-    assert_same(replies, expected, "overlapped, beside cancelled requests")
+        assert_same(replies, expected, "overlapped, beside cancelled requests")
+        force_drafts(engine, requests, expected, RANDOM)
+        replies, *_ = await asyncio.gather(answers(engine, requests), *map(abandon, requests))
+        assert_same(replies, expected, "the same with drafts")
 
 
 async def test_256_sequences_in_a_batch_and_two_replicas(folder_of):

@@ -53,6 +53,7 @@ def figures(
         "total_input_tokens": read,
         "total_output_tokens": written,
         "cached_input_tokens": totals.get("cache_hits") if cached is None else cached,
+        "accepted_draft_tokens": totals.get("accepted_tokens"),
     }
     if not done:
         return result
@@ -97,6 +98,11 @@ def caveats(timings: list[TimedRequest], result: Figures, budget: int | None) ->
         yield "The server does not report cache hits."
     elif read and may_be_cached(result):
         yield f"{cached / read:.0%} of the input tokens came from a cache, and cost no work."
+    if (accepted := result["accepted_draft_tokens"]) and result["total_output_tokens"]:
+        yield (
+            f"{accepted / result['total_output_tokens']:.0%} of the output tokens came from "
+            "accepted drafts. Forced output repeats itself, so real work may gain less."
+        )
     if read is None:
         yield "The server does not count input tokens, so there is no input or total rate."
     uncounted = [timed for timed in done if not timed.reply.token_ids]

@@ -25,7 +25,14 @@ from abreast.wire.openai_client import ReplyReader
 
 Send = Callable[[], AsyncGenerator[Chunk, None]]
 
-_CACHE_HITS = "vllm:prefix_cache_hits_total"
+# What a server's replies do not report, by engine: the name of each total, and of its metric.
+_METRICS = {
+    "vllm": {
+        "cache_hits": "vllm:prefix_cache_hits_total",
+        "accepted_tokens": "vllm:spec_decode_num_accepted_tokens_total",
+    },
+    "builtin": {"accepted_tokens": "abreast_accepted_tokens_total"},
+}
 
 
 class Target(Protocol):
@@ -40,7 +47,7 @@ class Target(Protocol):
     async def tokenize(self, request: Request) -> list[int]: ...
 
     async def totals(self) -> dict[str, int]:
-        """`retries` and `cache_hits` so far, each only if it is known."""
+        """`retries`, `cache_hits` and `accepted_tokens` so far, each only if it is known."""
 
 
 class FleetTarget:
@@ -58,14 +65,15 @@ class FleetTarget:
         return await self._fleet.tokenize(request)
 
     async def totals(self) -> dict[str, int]:
-        totals = {"retries": (await self._fleet.counters())["retries"]}
+        counters = await self._fleet.counters()
+        totals = {name: counters[name] for name in counters.keys() & {"retries", "accepted_tokens"}}
         if self.info.engine != "vllm":
             return totals
         async with AsyncExitStack() as stack:
             clients = [HttpClient(worker.url) for worker in self._fleet.workers() if worker.url]
             for http in clients:
                 stack.push_async_callback(http.aclose)
-            return totals | await _cache_hits(clients)
+            return totals | await _from_metrics(clients, "vllm")
 
 
 class ServerTarget:
@@ -102,7 +110,7 @@ class ServerTarget:
         return await self._remote.tokenize(request)
 
     async def totals(self) -> dict[str, int]:
-        return await _cache_hits(list(self._loads)) if self.info.engine == "vllm" else {}
+        return await _from_metrics(list(self._loads), self.info.engine)
 
     async def aclose(self) -> None:
         for http in self._loads:
@@ -157,10 +165,14 @@ class ServerTarget:
             raise stall from None
 
 
-async def _cache_hits(clients: list[HttpClient]) -> dict[str, int]:
-    """vLLM's cache hits from /metrics, since by default its replies do not report them."""
-    with suppress(AbreastError):
-        found = [await http.metrics(_CACHE_HITS) for http in clients]
-        if all(found):
-            return {"cache_hits": round(sum(each[_CACHE_HITS] for each in found))}
+async def _from_metrics(clients: list[HttpClient], engine: str | None) -> dict[str, int]:
+    """The totals that every one of these servers has in /metrics."""
+    if wanted := _METRICS.get(engine or ""):
+        with suppress(AbreastError):
+            found = [await http.metrics(*wanted.values()) for http in clients]
+            return {
+                name: round(sum(each[metric] for each in found))
+                for name, metric in wanted.items()
+                if all(metric in each for each in found)
+            }
     return {}

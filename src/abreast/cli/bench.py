@@ -61,7 +61,9 @@ def bench(
     if len(set(names)) > 1:
         raise UsageError(f"name one model, not {' and '.join(names)}")
     fleet_flags = vllm.fleet_flags(fleet_flags, serve=mode == "serve")
-    fleet = fleet_flags.fleet(vllm.served_model_name or next(iter(names), None))
+    fleet = _without_speculation(fleet_flags).fleet(
+        vllm.served_model_name or next(iter(names), None)
+    )
     figure_options = results.figure_options()
     schedules = load.schedules(fleet_flags.concurrency)
     files, is_sweep = results.files(), len(schedules) > 1
@@ -88,6 +90,13 @@ def bench(
         _write(results.plot, plot(runs, max(figure_options.percentiles)).encode(), results.as_json)
     if any(run["failed"] for run in runs):
         raise typer.Exit(1)
+
+
+def _without_speculation(flags: FleetFlags) -> FleetFlags:
+    """Forced output repeats itself, so drafts would flatter the engine. A user's flag wins."""
+    if flags.url or flags.engine != "builtin":
+        return flags
+    return replace(flags, engine_arg=["speculate=false", *(flags.engine_arg or ())])
 
 
 async def _target(stack: AsyncExitStack, fleet: Fleet, key: str | None, offline: bool) -> "Target":

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from abreast.engine.device import thread_count, use_threads
 from abreast.engine.inputs.scored_prompts import scored_prompt
 from abreast.engine.kernels import kernels_for
-from abreast.engine.outputs.grammar import Grammar, Grammars, is_constrained
+from abreast.engine.outputs.grammar import Grammar, Grammars
 from abreast.engine.outputs.reply import ReplyBuilder
 from abreast.engine.outputs.reply_format import ReplyFormat
 from abreast.engine.outputs.reply_parser import ReplyParser
@@ -90,7 +90,7 @@ class Engine:
         )
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
-        if isinstance(request.prompt, list) and not is_constrained(request.sampling):
+        if isinstance(request.prompt, list) and not request.sampling.is_constrained:
             reply, parser = self._prepare(request)  # quicker than a trip to another thread
         else:
             reply, parser = await self._in_thread(self._prepare, request)
@@ -175,7 +175,7 @@ class Engine:
     def _grammar(self, request: Request, prompt: list[int]) -> Grammar | None:
         if rules := self._format.call_rules(request, prompt):
             return self._grammars.start_calls(request, rules)
-        return self._grammars.start(request.sampling) if is_constrained(request.sampling) else None
+        return self._grammars.start(request.sampling) if request.sampling.is_constrained else None
 
     def _with_stops(self, request: Request) -> Request:
         """Add what ends this model's replies, apart from its EOS tokens."""

@@ -3,21 +3,21 @@
 from collections import deque
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
+from abreast.engine.kernels.transfer import Event, download
 from abreast.engine.outputs.reply import ReplyBuilder
-from abreast.engine.runners.layer_counter import LayerCounter
 from abreast.engine.scheduling.scheduler import Scheduler
 from abreast.engine.scheduling.sequence import Sequence
 from abreast.engine.startup.load import LoadedModel
+from abreast.engine.step_counters import StepCounters
 from abreast.engine.stepper import Output
 
 
 class _LaunchedStep(NamedTuple):
     finished: list[Sequence]
     scores: Tensor  # [finished, labels], on its way to the host
-    done: torch.cuda.Event | None
+    done: Event
 
 
 class RewardStepper:
@@ -29,8 +29,7 @@ class RewardStepper:
         self._replies: dict[Sequence, ReplyBuilder] = {}
         self._scheduled: set[Sequence] = set()
         self._launched: deque[_LaunchedStep] = deque()
-        self._layers = LayerCounter(loaded.checkpoint.model)
-        self._steps = self._tokens = self._largest_batch = 0
+        self.counters = StepCounters(loaded, self._scheduler)
 
     @property
     def busy(self) -> bool:
@@ -54,33 +53,14 @@ class RewardStepper:
         return outputs
 
     def drop_caches(self) -> None:
-        self._scheduler = Scheduler(self._scheduler.limits)
-
-    def counters(self) -> dict[str, int]:
-        return {
-            "tokens": self._tokens,
-            "steps": self._steps,
-            "layers": self._layers.finished,
-            "largest_batch": self._largest_batch,
-            "running": len(self._scheduler.running),
-            "waiting": len(self._scheduler.waiting),
-            "cached_tokens": self._scheduler.cached_tokens,
-            **self._runner.counters(),
-        }
+        self._scheduler.drop_caches()
 
     def _launch(self) -> None:
         plan = self._scheduler.plan()
-        self._steps, self._tokens = self._steps + 1, self._tokens + plan.tokens
-        self._largest_batch = max(self._largest_batch, len(plan.pieces))
+        self.counters.count_plan(plan)
         finished = [piece.sequence for piece in plan.pieces if piece.samples]
-        scores, done = self._runner.forward(plan)[: len(finished), : self._labels].float(), None
-        if scores.is_cuda:
-            scores, done = (
-                scores.contiguous().to("cpu", non_blocking=True),
-                torch.cuda.Event(blocking=True),
-            )
-            done.record()
-        self._launched.append(_LaunchedStep(finished, scores, done))
+        scores = self._runner.forward(plan)[: len(finished), : self._labels].float()
+        self._launched.append(_LaunchedStep(finished, download(scores), Event(scores.device)))
         for sequence in finished:
             self._unschedule(sequence)
 
@@ -90,8 +70,7 @@ class RewardStepper:
             self._scheduler.remove(sequence)
 
     def _read(self, step: _LaunchedStep) -> list[tuple[ReplyBuilder, Output]]:
-        if step.done:
-            step.done.synchronize()
+        step.done.wait()
         outputs: list[tuple[ReplyBuilder, Output]] = []
         for sequence, scores in zip(step.finished, step.scores.tolist(), strict=True):
             if reply := self._replies.pop(sequence, None):

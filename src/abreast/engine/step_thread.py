@@ -80,7 +80,7 @@ class StepThread:
 
     def counters(self) -> dict[str, int]:
         self._require_running()
-        return self._live.stepper.counters()
+        return self._live.stepper.counters.totals()
 
     def close(self) -> None:
         self._inbox.put(None)

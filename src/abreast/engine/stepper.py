@@ -5,24 +5,24 @@ from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from abreast.engine.kernels import kernels_for
-from abreast.engine.kernels.transfer import upload
+from abreast.engine.kernels.draft_records import Drafts
+from abreast.engine.kernels.transfer import Event, download
 from abreast.engine.outputs.grammar_masks import GrammarMasks
 from abreast.engine.outputs.reply import ReplyBuilder
 from abreast.engine.outputs.sampler import Sampler
-from abreast.engine.outputs.tempered import temper
+from abreast.engine.outputs.step_tokens import StepTokens, TokenDrawer, prompt_logprobs
 from abreast.engine.outputs.token_buffers import TokenBuffers
-from abreast.engine.runners.layer_counter import LayerCounter
 from abreast.engine.runners.paged import PagedRunner
 from abreast.engine.scheduling.bursts import BurstLength
 from abreast.engine.scheduling.plan import Integers, StepPlan
 from abreast.engine.scheduling.scheduler import Scheduler
 from abreast.engine.scheduling.sequence import Sequence
+from abreast.engine.speculation.speculator import Speculator
 from abreast.engine.startup.load import LoadedModel
+from abreast.engine.step_counters import StepCounters
 from abreast.errors import AbreastError, RequestError
 from abreast.model import Chunk
 
@@ -36,14 +36,14 @@ _IMAGE_POLL_SECONDS = 0.001
 class _LaunchedStep:
     """A step's or a burst's results on their way from the device."""
 
-    slots: Integers  # of the rows that yield a token
+    plan: StepPlan
+    slots: Integers  # of the sequences that yield a token
     uses: NDArray[np.int64]  # see `TokenBuffers.uses`
-    scored: list[tuple[ReplyBuilder, int]]  # the rows after those: whose prompt, and how many
-    results: list[Tensor]  # ids and, if any were asked for, logprobs: [steps, rows, 1 + top]
-    done: torch.cuda.Event | None
-
-    def is_done(self) -> bool:
-        return bool(self.done and self.done.query())
+    tokens: StepTokens
+    scored: list[tuple[ReplyBuilder, range]]  # whose prompt it scores, and at which positions
+    scores: list[Tensor]
+    drafts: Drafts | None  # for the step after it
+    done: Event
 
 
 class Stepper:
@@ -56,20 +56,24 @@ class Stepper:
 
     def __init__(self, loaded: LoadedModel, threads: int) -> None:
         self._runner = runner = loaded.runner
-        self._device: torch.device = loaded.checkpoint.model.device
-        self._paged = paged = runner if isinstance(runner, PagedRunner) else None
+        self._device = runner.latest.device
+        paged, limits = runner if isinstance(runner, PagedRunner) else None, loaded.limits
+        vocabulary = loaded.checkpoint.vocabulary_size
         self._lookahead = _GPU_LOOKAHEAD if paged and self._device.type == "cuda" else 0
         self._vision = paged.vision if paged else None
-        self.scheduler = Scheduler(loaded.limits, self._images_are_ready)
+        self.scheduler = Scheduler(limits, self._images_are_ready)
+        self.counters = StepCounters(loaded, self.scheduler)
+        self._speculator = None
+        if paged and limits.longest_draft:
+            self._speculator = Speculator(paged, self.scheduler, vocabulary, self._lookahead > 0)
         self._bursts = BurstLength()
-        self._sampler = Sampler(runner.latest, loaded.checkpoint.vocabulary_size)
+        self._sampler = Sampler(runner.latest, vocabulary)
         self._grammars = GrammarMasks(threads, pin=self._device.type == "cuda")
-        self._buffers = TokenBuffers(loaded.limits.slots, loaded.checkpoint.vocabulary_size)
+        self._buffers = TokenBuffers(limits.slots, vocabulary)
+        self._drawer = TokenDrawer(self._sampler, self._buffers, paged)
         self._replies: dict[Sequence, ReplyBuilder] = {}
         self._launched: deque[_LaunchedStep] = deque()
         self._outputs: list[tuple[ReplyBuilder, Output]] = []
-        self._layers = LayerCounter(loaded.checkpoint.model)
-        self._steps = self._tokens = self._largest_batch = 0
 
     @property
     def busy(self) -> bool:
@@ -88,11 +92,11 @@ class Stepper:
     def step(self) -> list[tuple[ReplyBuilder, Output]]:
         """Run one step, and return the chunks and errors that are ready to be sent."""
         overlaps = self._lookahead and not self._grammars.running
-        plan = self.scheduler.plan(
-            self._bursts.limit(len(self._buffers.replies)) if overlaps else 1
-        )
+        burst = self._bursts.limit(len(self._buffers.replies)) if overlaps else 1
+        plan = self.scheduler.plan(burst, self._speculator.step_tokens() if self._speculator else 0)
         if overlaps and len(plan.slots):
-            self._bursts.observe(plan.steps, not self._launched or self._launched[-1].is_done())
+            gpu_waited = not self._launched or self._launched[-1].done.has_gpu_reached()
+            self._bursts.observe(plan.steps, gpu_waited)
         if plan.preempted:
             self._detach_preempted(plan.preempted)
         if plan.tokens:
@@ -102,7 +106,7 @@ class Stepper:
         elif not plan.preempted:
             time.sleep(_IMAGE_POLL_SECONDS)  # the only work is a prefill that waits for an image
         while len(self._launched) > self._lookahead or (
-            self._launched and self._launched[0].is_done()
+            self._launched and self._launched[0].done.has_gpu_reached()
         ):
             self._read_oldest()
         outputs, self._outputs = self._outputs, []
@@ -110,30 +114,9 @@ class Stepper:
 
     def drop_caches(self) -> None:
         """Forget everything that the weights have computed. No request may be running."""
-        old, self.scheduler = (
-            self.scheduler,
-            Scheduler(self.scheduler.limits, self._images_are_ready),
-        )
-        self.scheduler.preemptions = old.preemptions
-        self.scheduler.cached_tokens = old.cached_tokens
+        self.scheduler.drop_caches()
         if self._vision:
             self._vision.drop_features()
-
-    def counters(self) -> dict[str, int]:
-        scheduler = self.scheduler
-        return {
-            "tokens": self._tokens,
-            "steps": self._steps,
-            "layers": self._layers.finished,
-            "largest_batch": self._largest_batch,
-            "running": len(scheduler.running),
-            "waiting": len(scheduler.waiting),
-            "preemptions": scheduler.preemptions,
-            "cached_tokens": scheduler.cached_tokens,
-            "free_pages": scheduler.pages.free,
-            "pages": scheduler.pages.count,
-            **self._runner.counters(),
-        }
 
     def _images_are_ready(self, sequence: Sequence) -> bool:
         return not self._vision or self._vision.is_ready(sequence, self.scheduler.waiting)
@@ -150,9 +133,7 @@ class Stepper:
             self._detach(slot)
 
     def _launch(self, plan: StepPlan) -> None:
-        self._steps += plan.steps
-        self._tokens += plan.steps * plan.tokens
-        self._largest_batch = max(self._largest_batch, len(plan.slots) + len(plan.pieces))
+        self.counters.count_plan(plan)
         try:
             logits = self._runner.forward(plan)
         except AbreastError as error:  # only the plain runner raises these, for its one sequence
@@ -160,76 +141,67 @@ class Stepper:
                 self._fail(sequence, error)
             return
         self._sampler.allow(self._grammars.wait())
-        step = self._draw(logits, self._start_decoding(plan), plan)
+        self._start_decoding([self._replies[one.sequence] for one in plan.pieces if one.samples])
+        step = self._draw(logits, plan)
         self._launched.append(step)
-        self._grammars.follow(step.slots, step.results[0], step.done)
+        self._grammars.follow(step.slots, step.tokens.results[0], step.done)
         if self._vision and plan.pieces:
             # A sequence that waits for a copy of a state has no piece, but shares their images.
             prefills = {piece.sequence for piece in plan.pieces}.union(self.scheduler.prefilling)
             for sequence, failure in self._vision.failed(prefills):
                 self._fail(sequence, failure)
 
-    def _start_decoding(self, plan: StepPlan) -> Integers:
-        """Set up the sequences whose prefill ends. Returns every slot that yields a token."""
-        replies = [self._replies[piece.sequence] for piece in plan.pieces if piece.samples]
+    def _start_decoding(self, replies: list[ReplyBuilder]) -> None:
+        """Set up the sequences whose prefill ends."""
         if not replies:
-            return plan.slots
+            return
         self._sampler.start(replies)
         self._sampler.allow(self._grammars.start(replies))
         for reply in replies:
             self._buffers.attach(reply)
-        return np.append(plan.slots, [reply.sequence.slot for reply in replies])
+        if self._speculator:
+            self._speculator.start([reply.sequence for reply in replies])
 
-    def _draw(self, logits: Tensor, slots: Integers, plan: StepPlan) -> _LaunchedStep:
-        """Draw the tokens of the plan's steps, running all but the first, and start their copy."""
-        top, scored, following = int(self._buffers.tops.max()), [], []
-        for piece in plan.pieces:
-            if scores := piece.scores:
-                reply = self._replies[piece.sequence]
-                scored.append((reply, len(scores)))
-                following += piece.sequence.ids[scores.start + 1 : scores.stop + 1]
-                top = max(top, reply.sampling.prompt_logprobs or 0)
-        results: list[tuple[Tensor, ...]] = []
-        for draw in self._sampler.draws(slots, plan.steps):
-            if results and self._paged:
-                logits = self._paged.advance()
-            tokens = draw(logits[: len(slots)])
-            if following:
-                tokens = torch.cat([tokens, upload(np.array(following, np.int32), self._device)])
-            results.append(self._with_logprobs(logits, tokens, top))
-            if len(results[-1]) > 1:
-                temper(results[-1], logits, self._buffers.temperatures[slots], top)
-        copies = [
-            torch.stack(part).to("cpu", non_blocking=True) for part in zip(*results, strict=True)
-        ]
-        done = None
-        if logits.is_cuda:
-            # A thread that spun on the event would lose its core to other programs for longer.
-            done = torch.cuda.Event(blocking=True)
-            done.record()
-        return _LaunchedStep(slots, self._buffers.uses[slots], scored, copies, done)
-
-    def _with_logprobs(self, logits: Tensor, tokens: Tensor, top: int) -> tuple[Tensor, ...]:
-        if top < 0 or not len(tokens):
-            return (tokens[:, None],)
-        return tuple(kernels_for(self._device).logprobs(logits[: len(tokens)], tokens, top))
+    def _draw(self, logits: Tensor, plan: StepPlan) -> _LaunchedStep:
+        """Draw the plan's tokens, draft the next ones, and start to copy both to the host."""
+        slots, positions = plan.yielding()
+        scored = [(self._replies[one.sequence], one.scores) for one in plan.pieces if one.scores]
+        scores = prompt_logprobs(logits[len(slots) + plan.drafted :], scored) if scored else []
+        results, sizes = self._drawer.draw(logits, plan, slots, positions)
+        drafts = self._speculator.propose(slots, results[0], sizes) if self._speculator else None
+        tokens = StepTokens(
+            list(map(download, results)), None if sizes is None else download(sizes)
+        )
+        uses, scores = self._buffers.uses[slots], list(map(download, scores))
+        return _LaunchedStep(plan, slots, uses, tokens, scored, scores, drafts, Event(self._device))
 
     def _read_oldest(self) -> None:
-        step = self._launched.popleft()
-        if step.done:
-            step.done.synchronize()
-        results, row = [part.numpy() for part in step.results], len(step.slots)
-        for reply, count in step.scored:
-            reply.add_prompt_logprobs(*(part[0, row : row + count] for part in results))
-            row += count
-        rows = np.flatnonzero((step.uses > 0) & (step.uses == self._buffers.uses[step.slots]))
-        slots, results, now = (
-            step.slots[rows],
-            [part[:, rows] for part in results],
-            time.monotonic(),
-        )
-        for slot in self._buffers.store(slots, now, *results):
+        step, row = self._launched.popleft(), 0
+        step.done.wait()
+        for reply, at in step.scored:
+            reply.add_prompt_logprobs(*(part.numpy()[row : row + len(at)] for part in step.scores))
+            row += len(at)
+        live = np.flatnonzero((step.uses > 0) & (step.uses == self._buffers.uses[step.slots]))
+        slots, results = step.slots[live], [part.numpy()[:, live] for part in step.tokens.results]
+        kept = self._take_drafts(step, live)
+        if self._speculator:
+            self._speculator.note_step(step.plan, step.done)
+            if step.drafts:
+                self._speculator.note_drafts(slots, results[0][0, :, 0], step.drafts)
+        now = time.monotonic()
+        for slot in self._buffers.store(slots, now, kept, *results):
             self._flush(slot, now)
+
+    def _take_drafts(self, step: _LaunchedStep, live: Integers) -> NDArray[np.int32] | None:
+        """Count a step's accepted tokens. Returns how many tokens its `live` sequences gained."""
+        if step.tokens.sizes is None:
+            return None
+        sizes = step.tokens.sizes.numpy()[:, live]
+        if step.plan.drafted:
+            accepted, drafted = np.maximum(sizes - 1, 0)
+            self.scheduler.accept(step.slots[live], accepted)
+            self.counters.count_drafts(int(drafted.sum()), int(accepted.sum()))
+        return sizes[0, :]
 
     def _flush(self, slot: int, now: float) -> None:
         """Give a slot's tokens to its reply, and send a chunk if one is due."""

@@ -63,6 +63,8 @@ class Chunk(Struct, kw_only=True, omit_defaults=True):
         logprobs: One for each new token, if `Sampling.logprobs` asked for them.
         finish_reason: "stop" or "length" in a stream's last chunk, and None before it.
         prompt_tokens, completion_tokens, cached_tokens: Counts for the whole reply.
+        accepted_tokens: How many of its tokens the builtin engine took from drafts, without a step
+            of their own. Like `cached_tokens`, it depends on what else the replica runs.
         prompt_token_ids: Set if `Request.return_prompt_token_ids` asked for them.
         prompt_text: Those ids decoded, with their special tokens.
         prompt_logprobs: One for each token of the prompt, from `Request.prompt_logprobs_from`.
@@ -87,6 +89,7 @@ class Chunk(Struct, kw_only=True, omit_defaults=True):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     cached_tokens: int | None = None
+    accepted_tokens: int | None = None
     prompt_token_ids: list[int] | None = None
     prompt_text: str | None = None
     prompt_logprobs: list[Logprob] | None = None

@@ -82,6 +82,7 @@ class RunWriter:
             if progress.generates:
                 summary.generated, summary.reused = progress.generated, progress.reused
                 summary.tokens_per_second = progress.tokens_per_second()
+                summary.tokens_per_step = progress.tokens_per_step()
                 summary.notes += progress.episode_notes()
             report.write(summary)
         write_json(run.path / schema.SUMMARY, summary)  # last: it marks the run as finished

@@ -11,7 +11,10 @@ from prometheus_client.registry import Collector
 from abreast.errors import AbreastError
 from abreast.server.service import Service
 
-_TOTALS = ("tokens", "steps", "preemptions", "cached_tokens", "retries", "moves", "restarts")
+_TOTALS = (
+    *("tokens", "steps", "preemptions", "cached_tokens", "drafted_tokens", "accepted_tokens"),
+    *("retries", "moves", "restarts"),
+)
 _SECONDS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
 
 

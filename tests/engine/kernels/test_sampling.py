@@ -20,7 +20,7 @@ def draws(kernels, logits, count, state=None, **settings):
     for name, value in ({"temperature": 1, "top_p": 1, "repetition": 1} | settings).items():
         how[name] = value
     how["slot"] = np.arange(count)
-    how["key"] = np.random.default_rng(1).integers(0, 2**64, count, np.uint64)
+    how["seed"] = np.random.default_rng(1).integers(0, 2**64, count, np.uint64)
     state = state or SlotTokens(logits.new_zeros(count, dtype=torch.int32))
     records = torch.from_numpy(how.view(np.int32)).to(logits.device)
     tokens = kernels.draw(logits.expand(count, -1), records, state)
@@ -81,12 +81,38 @@ def test_penalties_and_masks_act_as_if_the_logits_were_changed(kernels, device, 
     state, odd = SlotTokens(*(part.to(device) for part in rows)), np.arange(64) % 2
     strengths = {"repetition": 1.25, "frequency": 0.25, "presence": 1.5}
     got = draws(
-        kernels, logits.to(device), 64, state, penalised=odd, masked=odd, **strengths, **settings
+        kernels,
+        logits.to(device),
+        64,
+        state,
+        penalised=odd,
+        masked_until=odd,
+        **strengths,
+        **settings,
     )
     assert torch.equal(got[1::2], draws(kernels, changed.to(device), 64, **settings)[1::2])
     assert torch.equal(got[::2], draws(kernels, logits.to(device), 64, **settings)[::2])
     counted = seen + 2 * torch.nn.functional.one_hot(got.long(), 9001)
     assert torch.equal(state.seen.cpu()[1::2].long(), counted[1::2])
+
+
+def test_a_row_of_a_draft_counts_the_drafted_tokens_before_it_and_updates_nothing(kernels, device):
+    logits, draft = torch.arange(9001.0, device=device), [9000, 8999, 9000, 8998, 8999, 8997, 8996]
+    how = np.zeros(8, DRAW)
+    how["drafted"], how["penalised"], how["repetition"], how["frequency"] = range(8), 1, 1, 1.6
+    latest, seen = (logits.new_zeros(shape, dtype=torch.int32) for shape in (1, (1, 9001)))
+    state = SlotTokens(latest, seen, drafts=latest.new_tensor([draft]))
+    tokens = kernels.draw(
+        logits.expand(8, -1), torch.from_numpy(how.view(np.int32)).to(device), state
+    )
+    counts = [torch.tensor(draft[:depth], dtype=int).bincount(minlength=9001) for depth in range(8)]
+    assert tokens.tolist() == [int((logits.cpu() - 1.6 * one).argmax()) for one in counts]
+    assert not (latest.any() or seen.any())
+
+
+def test_the_noise_of_a_seed_and_position_never_changes(kernels, device):
+    tokens = draws(kernels, torch.zeros(9001, device=device), 4, position=[0, 1, 2, 30_000])
+    assert tokens.tolist() == [7355, 7226, 8023, 3510]
 
 
 def test_greedy_takes_the_first_of_equals_and_reports_nan(kernels, device):

@@ -51,7 +51,9 @@ class Layer:
         packed = pack(plan, plan.tokens + 2, 1, PageTable(3, LENGTH, "cpu"), np.zeros(3, np.int32))
         pack_parts(plan, packed)
         pages = sum(piece.pages for piece in plan.pieces)
-        shape = BatchShape(plan.tokens + 2, 1, 1, 0, plan.tokens == 1, len(parts) + 2, pages + 2)
+        shape = BatchShape(
+            plan.tokens + 2, 1, 1, 0, False, len(parts) + 2, pages + 2, pages == len(parts)
+        )
         where = unpack_parts(torch.from_numpy(packed[0]).to(self.x.device), shape)
         x = torch.cat([*(x[start:end] for _, x, start, end in parts), self.x[0, :2]])
         if self.kind == "conv":

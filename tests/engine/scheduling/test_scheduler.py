@@ -1,5 +1,6 @@
 """The scheduler and its pages, driven by a model of the cache in place of tensors."""
 
+import random
 from collections import Counter
 
 import numpy as np
@@ -34,35 +35,63 @@ class Simulation:
     """A cell of the cache holds all that its key and value would depend on, and so does a state.
 
     As in the engine, a step's tokens reach their sequences `delay` steps late, or never if the
-    sequence has left its slot meanwhile.
+    sequence has left its slot meanwhile. Every token drawn is 7, and a rejected one is 8.
     """
 
     def __init__(self, limits, delay):
         self.scheduler, self.delay = Scheduler(limits), delay
         self.cells, self.scored, self.live, self.in_flight = {}, {}, set(), []
-        self.states = {}
+        self.states, self.accepted, self.random = {}, {}, random.Random(0)
 
     def step(self, burst):
         scheduler, before = self.scheduler, dict(self.scheduler.running)
-        plan = scheduler.plan(burst)
-        assert plan.tokens <= scheduler.limits.step_tokens
-        assert plan.logit_rows <= scheduler.limits.logit_rows
+        limits = scheduler.limits
+        plan = scheduler.plan(burst, self.random.choice([0, limits.drafted_step_tokens]))
+        assert plan.tokens <= (limits.drafted_step_tokens if plan.drafted else limits.step_tokens)
+        assert plan.drafted or plan.logit_rows <= limits.logit_rows
         self.check_pages()
-        for step in self.in_flight:
-            step -= {before[slot] for slot in plan.preempted}
-        assert plan.steps == 1 or not (plan.pieces or plan.preempted)
+        for gains, _ in self.in_flight:
+            for slot in plan.preempted:
+                gains.pop(before[slot], None)
+        assert plan.steps == 1 or not (plan.pieces or plan.preempted or plan.drafts)
         for source, target in plan.copies:
             self.states[target] = self.states[source]
+        self.accepted |= {one.sequence: 0 for one in plan.pieces}
         for step in range(plan.steps):
-            decoding = zip(plan.slots.tolist(), (plan.positions + step).tolist(), strict=True)
-            pieces = [Piece(scheduler.running[slot], at, at + 1, True) for slot, at in decoding]
-            self.compute(pieces + plan.pieces)
-            self.in_flight.append({one.sequence for one in pieces + plan.pieces if one.samples})
+            pieces = list(self.decode(plan, step)) + plan.pieces
+            self.compute([one for one in pieces if one.end > one.start])
+            gains = {one.sequence: one.end - one.start for one in pieces[: len(plan.slots)]}
+            gains |= {one.sequence: 1 for one in plan.pieces if one.samples}
+            self.in_flight.append((gains, plan.drafted))
         while len(self.in_flight) > self.delay:
-            for sequence in self.in_flight.pop(0) & self.live:
-                scheduler.extend(sequence, [7])
-                if len(sequence.ids) == sequence.limit:
-                    self.end(sequence)
+            self.read(*self.in_flight.pop(0))
+
+    def decode(self, plan, step):
+        """The tokens that each sequence keeps, as the device would choose them."""
+        for index, slot in enumerate(plan.slots.tolist()):
+            sequence = self.scheduler.running[slot]
+            start = last = int(plan.positions[index]) + step
+            if plan.drafts:
+                start += self.accepted[sequence] - int(plan.drafts.counted[index])
+                last = int(plan.drafts.lasts[index])
+            room = min(max(-1, last - start), self.scheduler.limits.longest_draft, plan.drafted)
+            if self.scheduler.limits.snapshots:
+                room = min(room, max(0, PAGE - 2 - start % PAGE))
+            end = start + 1 + self.random.randint(min(0, room), room)
+            self.cells |= {self.cell(sequence, at): 8 for at in range(end, start + 1 + room)}
+            self.accepted[sequence] += max(0, end - start - 1)
+            assert end > start or start >= sequence.limit - 1
+            yield Piece(sequence, start, end, True)
+
+    def read(self, gains, drafted):
+        gains = {sequence: count for sequence, count in gains.items() if sequence in self.live}
+        if drafted:
+            slots, counts = [one.slot for one in gains], np.array([*gains.values()], int)
+            self.scheduler.accept(np.array(slots, int), np.maximum(counts - 1, 0))
+        for sequence, count in gains.items():
+            self.scheduler.extend(sequence, [7] * count)
+            if len(sequence.ids) == sequence.limit:
+                self.end(sequence)
 
     def compute(self, pieces):
         written = [
@@ -110,7 +139,7 @@ class Simulation:
         assert not any(sequence.pages for sequence in scheduler.waiting)
 
 
-@settings(max_examples=300, derandomize=True, deadline=None)
+@settings(max_examples=400, derandomize=True, deadline=None)
 @given(
     st.lists(requests(), min_size=1, max_size=8),
     st.integers(1, 6),
@@ -119,12 +148,15 @@ class Simulation:
     st.booleans(),
     st.integers(0, 2),
     st.integers(0, 3),
+    st.sampled_from([0, 7]),
 )
 def test_every_request_ends_on_its_own_pages_and_state(
-    work, slots, step_tokens, spare, cache, delay, snapshots
+    work, slots, step_tokens, spare, cache, delay, snapshots, draft
 ):
     pages = max(pages_for(sequence.limit) for sequence, _, _ in work) + spare
-    run = Simulation(SchedulerLimits(slots, step_tokens, slots + 3, pages, cache, snapshots), delay)
+    drafting = draft, step_tokens if draft else 0
+    limits = SchedulerLimits(slots, step_tokens, slots + 3, pages, cache, snapshots, *drafting)
+    run = Simulation(limits, delay)
     wanted = {sequence: list(sequence.unscored) for sequence, _, _ in work}
     for step in range(21 + 2 * sum(sequence.limit for sequence, _, _ in work)):
         for sequence, arrival, patience in work:

@@ -1,6 +1,7 @@
 """What kernels are given, on either device."""
 
 from dataclasses import dataclass
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +43,26 @@ class LayerCache(NamedTuple):
     values: Tensor  # [pages, kv_heads, PAGE, value_size]
 
 
+class Field(IntEnum):
+    """A packed batch is these rows of int32, each as wide as the batch."""
+
+    IDS = 0  # -1 for the token last drawn for the slot, which is on the device
+    SLOTS = auto()
+    IS_IMAGE = auto()
+    LOGIT_ROWS = auto()
+    POSITIONS = auto()  # these six are as in `Layout`
+    REACH = auto()
+    TABLE_STARTS = auto()
+    CELLS = auto()
+    TILE_STARTS = auto()
+    TILE_SIZES = auto()
+    PART_TOKENS = auto()  # these four are as in `Parts`, and only for a model with state layers
+    PART_SIZES = auto()
+    PART_PAGES = auto()
+    PAGE_OWNERS = auto()
+    ROPE = auto()  # three rows
+
+
 @dataclass(frozen=True, eq=False)
 class Layout:
     """Where each token of a packed batch stands. All tensors are int32."""
@@ -60,9 +81,11 @@ class Layout:
 # How to draw a token from one row of logits. Kernels get these records as int32.
 DRAW = np.dtype(
     [
-        ("key", np.uint64),  # to the row's noise
+        ("seed", np.uint64),
+        ("position", np.int32),  # of the token in the output; the noise is a hash of both
+        ("drafted", np.int32),  # how many tokens of the slot's draft come before it
         ("slot", np.int32),
-        ("masked", np.int32),  # whether the slot's row of `allowed` applies
+        ("masked_until", np.int32),  # the slot's row of `allowed` applies before this position
         ("penalised", np.int32),  # whether its row of `seen` does
         ("repetition", np.float32),
         ("presence", np.float32),
@@ -83,3 +106,5 @@ class SlotTokens:
     # [slots, vocabulary] twice the times that a token was output, plus one if it is in the prompt
     seen: Tensor | None = None
     allowed: Tensor | None = None  # [slots, vocabulary / 32] a bit for each token, lowest first
+    # [slots, LONGEST_DRAFT] With these, a draw updates nothing, and `accept_drafts` does.
+    drafts: Tensor | None = None

@@ -70,7 +70,7 @@ class Parts:
     owners: Tensor  # [pages] the part; a page past the end of its part is padding
     slots: Tensor  # [tokens]
     positions: Tensor  # [tokens]
-    decoding: bool = False  # if set, no part has more than one token
+    one_page: bool = False  # if set, each part lies within one page
 
 
 L2_EPSILON = 1e-6  # added to the squared length of a query or key, as in transformers

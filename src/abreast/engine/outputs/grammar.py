@@ -83,10 +83,6 @@ class Grammars:
         return Grammar(matcher, -(-self._tokenizer.vocab_size // 32))
 
 
-def is_constrained(sampling: Sampling) -> bool:
-    return (sampling.json_schema, sampling.regex, sampling.choice) != (None, None, None)
-
-
 def _tags_as_words(tokenizer: dict[str, Any], eos: frozenset[int]) -> dict[str, Any]:
     """Make added tags ordinary tokens. llguidance takes them as special, matching no text."""
     words, added = tokenizer["model"]["vocab"], tokenizer["added_tokens"]

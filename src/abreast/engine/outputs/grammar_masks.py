@@ -9,6 +9,7 @@ import torch
 from llguidance.numpy import consume_token_par, fill_next_token_bitmask_par
 from torch import Tensor
 
+from abreast.engine.kernels.transfer import Event
 from abreast.engine.outputs.reply import ReplyBuilder
 from abreast.engine.scheduling.plan import Integers
 
@@ -37,7 +38,7 @@ class GrammarMasks:
         self.running |= starting
         return self._masks({slot: reply.grammar for slot, reply in starting.items()})
 
-    def follow(self, slots: Integers, ids: Tensor, done: torch.cuda.Event | None) -> None:
+    def follow(self, slots: Integers, ids: Tensor, done: Event) -> None:
         """Have the grammars take a step's tokens, which are in `ids` once the step is done."""
         if self.running:
             self._next = self._follower.submit(self._advance, dict(self.running), slots, ids, done)
@@ -52,12 +53,11 @@ class GrammarMasks:
         replies: dict[int, ReplyBuilder],
         slots: Integers,
         ids: Tensor,
-        done: torch.cuda.Event | None,
+        done: Event,
     ) -> Masks | None:
-        if done:
-            done.synchronize()
+        done.wait()
         grammars, drawn = {}, []
-        for slot, token in zip(slots.tolist(), ids.numpy()[0, :, 0].tolist(), strict=False):
+        for slot, token in zip(slots.tolist(), ids.numpy()[0, :, 0].tolist(), strict=True):
             if (reply := replies.get(slot)) and (grammar := reply.grammar):
                 # The step thread reads an ended grammar's state, so it is not touched again.
                 grammar.ended |= token < 0 or token in reply.stop_ids

@@ -1,9 +1,6 @@
 """Adds requests' `logit_bias` to their rows of logits, on the device."""
 
-from collections.abc import Callable
-
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -17,29 +14,21 @@ def to_bias(logit_bias: dict[int, float]) -> Bias:
     return np.array(list(logit_bias), np.int64), np.array(list(logit_bias.values()), np.float32)
 
 
-class BiasedDraw:
-    """Draws a batch in which some rows have a bias. `biases` has them by row.
+def biased(
+    logits: Tensor, biases: dict[int, Bias], sequences: int, owners: Tensor | None
+) -> Tensor:
+    """A float32 copy with the biases of some sequences added. `owners` has each row's sequence.
 
-    Those rows are drawn apart, from a float32 copy. So no sum is rounded to the model's dtype,
-    logprobs stay the model's own, and every other row is drawn as it would be without them.
+    So no sum is rounded to the model's dtype, and logprobs stay the model's own. Other sequences
+    get zeros added, and draw as they would alone.
     """
-
-    def __init__(
-        self, draw: Callable[..., Tensor], biases: dict[int, Bias], rows: int, device: torch.device
-    ) -> None:
-        self._draw = draw
-        tokens, values = zip(*biases.values(), strict=True)
-        places = np.repeat(np.arange(len(biases)), list(map(len, tokens)))
-        self._biased = upload(np.array(list(biases)), device)
-        self._plain = upload(np.delete(np.arange(rows), list(biases)), device)
-        self._places = upload(places, device), upload(np.concatenate(tokens), device)
-        self._values = upload(np.concatenate(values), device)
-
-    def __call__(self, logits: Tensor, how: Tensor) -> Tensor:
-        how, biased = how.view(len(logits), -1), logits[self._biased].float()
-        biased[self._places] += self._values
-        tokens = logits.new_empty(len(logits), dtype=torch.int32)
-        tokens[self._biased] = self._draw(biased, how[self._biased].flatten())
-        if len(self._plain):
-            tokens[self._plain] = self._draw(logits[self._plain], how[self._plain].flatten())
-        return tokens
+    shape = 1 + len(biases), max(len(tokens) for tokens, _ in biases.values())
+    tokens, values = np.zeros(shape, np.int64), np.zeros(shape, np.float32)
+    for row, (some, amounts) in enumerate(biases.values(), 1):
+        tokens[row, : len(some)], values[row, : len(some)] = some, amounts
+    chosen = np.zeros(sequences, np.int64)
+    chosen[list(biases)] = np.arange(1, len(tokens))
+    rows = upload(chosen, logits.device)
+    rows = rows if owners is None else rows[owners]
+    places, added = (upload(part, logits.device)[rows] for part in (tokens, values))
+    return logits.to(added.dtype, copy=True).scatter_add_(1, places, added)

@@ -39,19 +39,25 @@ class ReplyBuilder:
         self._vocabulary = vocabulary
         self._prompt_logprobs: list[Logprob] = []
         self._unsent = Chunk()
+        self._accepted = 0  # tokens that came from drafts
         self._prompt_described = False
         self._score = sampling.prompt_logprobs is not None and not request.generated
         # With no budget the prompt is still run, to score it, and the one token is dropped.
         limit = len(prompt.ids) + max(1, self.budget)
         score_from = request.prompt_logprobs_from if self._score else 0
         self.sequence = Sequence(prompt, limit, request.generated, score_from)
+        # A grammar's mask for a drafted token would need the host within the step.
+        self.sequence.takes_drafts &= not grammar
         if request.generated:
             self._replay(list(request.generated))
 
-    def add_drawn(self, ids: NDArray[np.int32], logprobs: NDArray[np.float32]) -> list[int]:
+    def add_drawn(
+        self, ids: NDArray[np.int32], logprobs: NDArray[np.float32], drafted: NDArray[np.bool_]
+    ) -> list[int]:
         """Take new tokens, in the logprob kernel's layout. Returns those before the reply's end."""
         tokens = self._add(ids[:, 0].tolist())
         self._unsent.token_ids += tokens
+        self._accepted += int(np.count_nonzero(drafted[: len(tokens)]))
         if (top := self.sampling.logprobs) is not None:
             kept = len(tokens)
             self._unsent.logprobs += records(ids[:kept], logprobs[:kept], top, self._vocabulary)
@@ -68,6 +74,7 @@ class ReplyBuilder:
         chunk.text = self._new_text()
         if self.finish_reason:
             chunk.finish_reason, chunk.completion_tokens = self.finish_reason, self.count
+            chunk.accepted_tokens = self._accepted
         # The wait is random, or a whole batch would send in one step and delay the next.
         self.due = now + self.request.chunk_seconds * random.uniform(0.5, 1)
         return chunk

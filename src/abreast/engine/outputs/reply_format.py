@@ -11,7 +11,6 @@ from transformers.utils.chat_parsing.response_templates import load_response_tem
 
 from abreast.engine.outputs.call_grammar import CallRules
 from abreast.engine.outputs.detokenizer import Detokenizer
-from abreast.engine.outputs.grammar import is_constrained
 from abreast.engine.outputs.reply_parser import CALLS, REASONING, ReplyParser
 from abreast.engine.vocabulary import Vocabulary
 from abreast.errors import RequestError
@@ -54,7 +53,7 @@ class ReplyFormat:
                 "this model's chat template writes tool calls in a format that abreast does not "
                 "know: add a response_template to its tokenizer_config.json"
             )
-        if request.tool_choice == "auto" and not is_constrained(sampling):
+        if request.tool_choice == "auto" and not sampling.is_constrained:
             return None
         if sampling.regex is not None or sampling.choice is not None:
             raise RequestError("regex and choice cannot be combined with tools")
@@ -78,7 +77,7 @@ class ReplyFormat:
         sampling = request.sampling
         may_reason = not self._template.fields.keys().isdisjoint(REASONING)
         if request.messages is None or not (
-            request.tools or (may_reason and not is_constrained(sampling))
+            request.tools or (may_reason and not sampling.is_constrained)
         ):
             return None
         lookup = self._lookup(sampling.skip_special_tokens, bool(request.tools))

@@ -7,6 +7,7 @@ outside the nucleus, the draw is repeated among the likelier tokens, with the sa
 """
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,14 +16,17 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from abreast.engine.kernels import kernels_for
+from abreast.engine.kernels.draft_records import Placement
 from abreast.engine.kernels.records import DRAW, SlotTokens
 from abreast.engine.kernels.transfer import upload
-from abreast.engine.outputs.logit_bias import Bias, BiasedDraw, to_bias
+from abreast.engine.outputs.logit_bias import Bias, biased, to_bias
 from abreast.engine.outputs.reply import ReplyBuilder
 from abreast.engine.scheduling.plan import Integers
 from abreast.engine.scheduling.sequence import Sequence
 
 _COLDEST = 1e-5  # a lower temperature is greedy, and its inverse could overflow
+_WORDS = DRAW.itemsize // 4
+_POSITION_AND_DRAFTED = slice(2, 4)  # these words of a DRAW record
 
 
 class Sampler:
@@ -34,9 +38,7 @@ class Sampler:
         self._vocabulary = vocabulary
         self._state = SlotTokens(latest)
         self._settings = np.zeros(len(latest), DRAW)
-        self._seeds = np.zeros(len(latest), np.uint64)
-        self._drawn = np.zeros(len(latest), np.uint64)  # output tokens, those in flight included
-        self._masked_until = np.zeros(len(latest), np.uint64)
+        self._prompt_tokens = np.zeros(len(latest), np.intp)
         self._biases: dict[int, Bias] = {}  # by slot, until another sequence takes that slot
 
     def start(self, replies: list[ReplyBuilder]) -> None:
@@ -45,7 +47,7 @@ class Sampler:
             self._read_settings(reply)
         slots = [reply.sequence.slot for reply in replies]
         seeds = np.array([reply.sampling.seed for reply in replies], np.int64)
-        self._seeds[slots] = _splitmix(seeds.view(np.uint64))
+        self._settings["seed"][slots] = _splitmix(seeds.view(np.uint64))
         penalised = self._settings["penalised"][slots]
         if penalised.any():
             pairs = zip(replies, penalised, strict=True)
@@ -65,26 +67,57 @@ class Sampler:
             :, :words
         ]
 
-    def draws(self, slots: Integers, steps: int) -> list[Callable[[Tensor], Tensor]]:
-        """For each step, a function from its logits to a token for each slot, or -1 for none."""
+    def draws(
+        self, slots: Integers, positions: Integers, steps: int
+    ) -> list[Callable[[Tensor], Tensor]]:
+        """For each step, a function from its logits to a token for each slot, or -1 for none.
+
+        `positions` are those of the tokens whose logits the first step has.
+        """
+        how, state = self._records(slots, positions, steps)
+        return [partial(self._draw, slots=slots, how=step, state=state) for step in how]
+
+    def draw_with_drafts(
+        self,
+        logits: Tensor,
+        slots: Integers,
+        positions: Integers,
+        placement: Tensor,
+        drafts: Tensor,
+    ) -> tuple[Tensor, SlotTokens]:
+        """A token for each row of a placement, and the state that accepting them must update."""
+        [how], state = self._records(slots, positions, 1)
+        owners, state = placement[Placement.OWNERS], replace(state, drafts=drafts)
+        how = how.view(-1, _WORDS).index_select(0, owners)
+        how[:, _POSITION_AND_DRAFTED] += placement[Placement.OFFSETS :].T
+        return self._draw(logits, slots, how.view(-1), state, owners), state
+
+    def _records(
+        self, slots: Integers, positions: Integers, steps: int
+    ) -> tuple[Tensor, SlotTokens]:
+        """Each step's DRAW records, and those parts of the state that they use."""
         how = np.repeat(self._settings[slots][None], steps, axis=0)
-        positions = self._drawn[slots] + np.arange(steps, dtype=np.uint64)[:, None]
-        how["masked"] = positions < self._masked_until[slots]
-        how["key"] = _splitmix(self._seeds[slots] + positions)
-        self._drawn[slots] += np.uint64(steps)
+        how["position"] = positions + 1 - self._prompt_tokens[slots] + np.arange(steps)[:, None]
         state = SlotTokens(
             self._state.latest,
             self._state.seen if how["penalised"].any() else None,
-            self._state.allowed if how["masked"].any() else None,
+            self._state.allowed if (how["position"] < how["masked_until"]).any() else None,
         )
-        draw: Callable[..., Tensor] = partial(kernels_for(self._device).draw, state=state)
-        if self._biases and (biases := self._biases_by_row(slots)):
-            draw = BiasedDraw(draw, biases, len(slots), self._device)
-        return [partial(draw, how=step) for step in upload(how.view(np.int32), self._device)]
+        return upload(how.view(np.int32), self._device), state
 
-    def _biases_by_row(self, slots: Integers) -> dict[int, Bias]:
-        rows = np.flatnonzero(np.isin(slots, list(self._biases))).tolist()
-        return {row: self._biases[int(slots[row])] for row in rows}
+    def _draw(
+        self,
+        logits: Tensor,
+        slots: Integers,
+        how: Tensor,
+        state: SlotTokens,
+        owners: Tensor | None = None,
+    ) -> Tensor:
+        places = np.flatnonzero(np.isin(slots, list(self._biases))) if self._biases else ()
+        if biases := {int(place): self._biases[int(slots[place])] for place in places}:
+            logits = biased(logits, biases, len(slots), owners)
+        tokens: Tensor = kernels_for(self._device).draw(logits, how, state)
+        return tokens
 
     def _read_settings(self, reply: ReplyBuilder) -> None:
         slot, sampling = reply.sequence.slot, reply.sampling
@@ -96,9 +129,9 @@ class Sampler:
         temperature = sampling.temperature if sampling.temperature >= _COLDEST else 0
         top_k = sampling.top_k if temperature and sampling.top_k < self._vocabulary else 0
         shape = temperature, sampling.top_p, sampling.min_p, top_k
-        self._settings[slot] = (0, slot, False, penalties != (1, 0, 0), *penalties, *shape)
-        self._drawn[slot] = reply.count
-        self._masked_until[slot] = reply.budget + 1 if reply.grammar else sampling.min_tokens
+        masked = reply.budget + 1 if reply.grammar else min(sampling.min_tokens, reply.budget + 1)
+        self._settings[slot] = (0, 0, 0, slot, masked, penalties != (1, 0, 0), *penalties, *shape)
+        self._prompt_tokens[slot] = len(reply.sequence.prompt.ids)
         if sampling.logit_bias:
             self._biases[slot] = to_bias(sampling.logit_bias)
         elif self._biases:

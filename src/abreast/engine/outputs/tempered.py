@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from abreast.engine.kernels import kernels_for
 from abreast.engine.kernels.transfer import upload
 from abreast.model import Request
 
@@ -16,14 +15,12 @@ def logprob_temperature(request: Request) -> float:
     return temperature if request.tempered_logprobs and temperature >= _COLDEST else 1.0
 
 
-def temper(
-    results: tuple[Tensor, ...], logits: Tensor, temperatures: NDArray[np.float32], top: int
-) -> None:
-    """Replace the results of the logprob kernel for each row whose temperature is not 1.
+def tempered(logits: Tensor, temperatures: NDArray[np.float32], owners: Tensor | None) -> Tensor:
+    """Logits over their sequence's temperature, in float32. `owners` has each row's sequence.
 
-    The other rows keep their bits, whichever rows share their step.
+    A division by 1 changes no bit, so a row's logprobs do not depend on which rows share its step.
     """
-    if len(chosen := np.flatnonzero(temperatures != 1)):
-        (ids, values), rows = results, upload(chosen, logits.device)
-        scaled = logits[rows].float() / upload(temperatures[chosen], logits.device)[:, None]
-        ids[rows], values[rows] = kernels_for(logits.device).logprobs(scaled, ids[rows, 0], top)
+    if (temperatures == 1).all():
+        return logits
+    divisors = upload(temperatures, logits.device)
+    return logits / (divisors if owners is None else divisors[owners])[:, None]

@@ -143,7 +143,7 @@ class ImageEmbeddings:
 
 def _images_in(plan: StepPlan) -> Iterator[tuple[PromptImage, slice, int]]:
     """Each image in a step, which of its tokens, and the offset from position to row."""
-    row = len(plan.slots)
+    row = plan.decoding_tokens
     for piece in plan.pieces:
         for image in piece.sequence.prompt.images:
             part = image.between(piece.start, piece.end)

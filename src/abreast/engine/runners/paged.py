@@ -12,13 +12,16 @@ from torch import Tensor
 
 from abreast.engine.checkpoint import Checkpoint
 from abreast.engine.kernels import kernels_for
+from abreast.engine.kernels.draft_records import LONGEST_DRAFT, DraftRules, Drafts
 from abreast.engine.kernels.transfer import upload
 from abreast.engine.layers.attention import KVCache
 from abreast.engine.layers.state import StateCache
 from abreast.engine.runners.batch import (
     BatchShape,
+    by_field,
     pack,
     pack_parts,
+    pack_placement,
     packed_length,
     unpack,
     unpack_parts,
@@ -27,10 +30,13 @@ from abreast.engine.runners.cuda_graphs import BUCKETS, GraphPool, padded_tokens
 from abreast.engine.runners.image_embeddings import ImageEmbeddings
 from abreast.engine.runners.page_table import PageTable
 from abreast.engine.scheduling.page_allocator import PAGE, SCRATCH_PAGE
-from abreast.engine.scheduling.plan import Piece, StepPlan
+from abreast.engine.scheduling.plan import DraftPlan, Piece, StepPlan
+from abreast.engine.scheduling.scheduler import SchedulerLimits
 from abreast.engine.scheduling.sequence import Prompt, Sequence
 
-_SPLIT_TOKENS = 256  # a larger step fills a GPU without splitting its rows
+_SPLIT_SEQUENCES = 256  # more fill a GPU without splitting their rows
+_SPLIT_CELLS = 2**26  # a step's tokens times its split context, which set the memory for splitting
+_CPU_SIZES = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48, 64, 80, 96, 128)
 _FEW_TOKENS = 96  # a step of up to these gains nothing from the decoding tile
 
 
@@ -56,11 +62,16 @@ class PagedRunner:
         self._kernels = kernels_for(self._device)
         slots = max(2, slots)  # the checks at load use two
         self.latest = torch.zeros(slots, dtype=torch.int32, device=self._device)
+        tokens = self.latest.new_zeros(slots, LONGEST_DRAFT)
+        self.drafts = Drafts(tokens, tokens.float())
+        self.accepted = torch.zeros_like(self.latest)  # drafted tokens since each slot's prefill
+        self.placement = torch.empty(0)  # of the last step that had a DraftPlan
+        self.longest_draft = 0
         self._table = PageTable(slots, context, self._device)
         self._rope_shifts = np.zeros(slots, np.int32)
         self._graphs: dict[BatchShape, tuple[torch.cuda.CUDAGraph, Tensor]] = {}
         self._graph_input = torch.empty(0)
-        self._graph_rows = 0
+        self._graph_rows = self._drafted_step_tokens = 0
         self._tile = 1
         self._steps: Iterator[Tensor] = iter(())
 
@@ -68,6 +79,13 @@ class PagedRunner:
         """Choose the tokens in an attention tile. Call it once the cache knows every layer."""
         group = max(one.spec.heads // one.spec.kv_heads for one in self.cache.layers.values())
         self._tile = self._kernels.tile_tokens(group)
+        self.longest_draft = LONGEST_DRAFT
+        if self._device.type == "cuda":  # there a token and its draft share one tile
+            self.longest_draft = min(LONGEST_DRAFT, self._tile - 1)
+
+    def step_sizes(self, most: int) -> list[int]:
+        """The numbers of tokens that drafts may fill a step to."""
+        return [one for one in (BUCKETS if self.latest.is_cuda else _CPU_SIZES) if one <= most]
 
     def forward(self, plan: StepPlan, eager: bool = False) -> Tensor:
         """The logits of the plan's first step. They are valid until the next step is run."""
@@ -85,6 +103,8 @@ class PagedRunner:
             self.states.copy(plan.copies)
             pack_parts(plan, arrays)
         packed = upload(arrays, self._device)
+        if plan.drafts:
+            self._place_drafts(plan, plan.drafts, packed[0])
         if graphed:
             self._steps = self._replay(packed, padded, shape.logit_rows)
         else:
@@ -99,16 +119,11 @@ class PagedRunner:
         encoded = self.vision.encoded if self.vision else 0
         return {"graph_steps": self._graph_steps, "images_encoded": encoded}
 
-    def capture_graphs(self, step_tokens: int, logit_rows: int) -> bool:
-        self._graph_rows = logit_rows
+    def capture_graphs(self, limits: SchedulerLimits) -> bool:
+        self._graph_rows, self._drafted_step_tokens = limits.logit_rows, limits.drafted_step_tokens
         self._graph_input = self.latest.new_zeros(packed_length(BUCKETS[-1]))
-        buckets = BUCKETS[: bisect_left(BUCKETS, step_tokens) + 1]
-        shapes = {
-            self._padded(BatchShape(tokens, 0, 0, *self._attention(tokens, longest, decodes)))
-            for tokens in buckets
-            for longest in (1, self.context)
-            for decodes in (False, tokens <= padded_tokens(len(self.latest)))
-        }
+        buckets = BUCKETS[: bisect_left(BUCKETS, limits.step_tokens) + 1]
+        shapes = {shape for tokens in buckets for shape in self._shapes_of_size(tokens)}
         smallest = self._padded(BatchShape(1, 1, 1))
         if waits_for_device(partial(self._run, self._graph_input, smallest)):
             return False
@@ -139,6 +154,14 @@ class PagedRunner:
         ]
         return self.forward(StepPlan(pieces), eager=True)
 
+    def _place_drafts(self, plan: StepPlan, drafts: DraftPlan, packed: Tensor) -> None:
+        self.placement = upload(pack_placement(plan, drafts, self._rope_shifts), self._device)
+        rules = DraftRules(len(plan.slots), drafts.tokens, self.longest_draft, bool(self.states))
+        table = self._table.on_device.view(len(self.latest), -1)
+        self._kernels.place_drafts(
+            by_field(packed), self.placement, self.drafts, self.accepted, table, rules
+        )
+
     def _replay(self, packed: Tensor, shape: BatchShape, logit_rows: int) -> Iterator[Tensor]:
         graph, logits = self._graphs[shape]
         inputs, logits = self._graph_input[: packed.shape[1]], logits[:logit_rows]
@@ -151,27 +174,44 @@ class PagedRunner:
     def _shape(self, plan: StepPlan) -> BatchShape:
         tokens, pieces = plan.tokens, plan.pieces
         tiles = len(plan.slots) + sum(-(-(one.end - one.start) // self._tile) for one in pieces)
-        longest = max(
-            [int(plan.positions.max(initial=0)) + plan.steps, *(one.end for one in pieces)]
-        )
+        lasts = plan.drafts.lasts if plan.drafts else plan.positions
+        longest = max([int(lasts.max(initial=0)) + plan.steps, *(one.end for one in pieces)])
         rows = max(1, plan.logit_rows)
         parts = len(plan.slots) + len(pieces)
         pages = len(plan.slots) + sum(one.pages for one in pieces)
-        attention = self._attention(tokens, longest, not pieces)
-        return BatchShape(tokens, rows, tiles, *attention, parts, pages)
+        attention = self._attention(tokens, parts, longest, not (pieces or plan.drafted))
+        one_page = bool(self.states) and not pieces
+        return BatchShape(tokens, rows, tiles, *attention, parts, pages, one_page)
 
-    def _attention(self, tokens: int, longest: int, only_decodes: bool) -> tuple[int, bool]:
-        """A step's `split_context` and `decoding`."""
-        segment = self._kernels.SEGMENT
-        if segment and longest > segment and tokens <= _SPLIT_TOKENS:
-            return self.context, False
-        return 0, only_decodes and tokens > _FEW_TOKENS
+    def _attention(
+        self, tokens: int, sequences: int, longest: int, single: bool
+    ) -> tuple[int, bool]:
+        """A step's `split_context` and `decoding`. With `single`, each sequence has one token."""
+        segment, padded = self._kernels.SEGMENT, padded_tokens(tokens)
+        reach = min(self.context, _SPLIT_CELLS // padded)
+        small = padded <= max(_SPLIT_SEQUENCES, self._drafted_step_tokens)
+        if segment and segment < longest <= reach and small and sequences <= _SPLIT_SEQUENCES:
+            return reach, False
+        return 0, single and tokens > _FEW_TOKENS
+
+    def _shapes_of_size(self, tokens: int) -> Iterator[BatchShape]:
+        """Every padded shape that a step of so many tokens can have."""
+        decodes = tokens <= padded_tokens(len(self.latest))
+        drafts = tokens <= self._drafted_step_tokens
+        hybrid = bool(self.states)
+        kinds = {(False, False), (decodes, hybrid and decodes), (False, hybrid and drafts)}
+        for single, one_page in kinds:
+            for longest in (1, min(self.context, self._kernels.SEGMENT + 1)):
+                attention = self._attention(tokens, 1, longest, single)
+                yield self._padded(BatchShape(tokens, 0, 0, *attention, one_page=one_page))
 
     def _padded(self, shape: BatchShape) -> BatchShape:
         tokens = padded_tokens(shape.tokens)
         tiles = min(tokens, tokens // self._tile + len(self.latest))  # a sequence has one short one
-        rows, parts = min(tokens, self._graph_rows), min(tokens, len(self.latest))
-        pages = min(tokens, tokens // PAGE + 2 * parts)  # a part may start and end within a page
+        rows = tokens if tokens <= self._drafted_step_tokens else min(tokens, self._graph_rows)
+        parts = min(tokens, len(self.latest))
+        # A part may start and end within a page.
+        pages = parts if shape.one_page else min(tokens, tokens // PAGE + 2 * parts)
         return replace(shape, tokens=tokens, logit_rows=rows, tiles=tiles, parts=parts, pages=pages)
 
     def _run(self, packed: Tensor, shape: BatchShape) -> Tensor:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from abreast.engine.scheduling.page_allocator import PAGE, PageAllocator, pages_for
-from abreast.engine.scheduling.plan import Piece, StepPlan
+from abreast.engine.scheduling.plan import DraftPlan, Integers, Piece, StepPlan
 from abreast.engine.scheduling.sequence import Sequence
 from abreast.engine.scheduling.snapshots import Snapshots
 
@@ -20,32 +20,50 @@ class SchedulerLimits:
     pages: int
     prefix_cache: bool
     snapshots: int = 0  # slots for copies of states; with state layers, the prefix cache needs one
+    longest_draft: int = 0
+    drafted_step_tokens: int = 0  # the largest step with drafts; all its tokens can have logits
+    state_layers: bool = False
 
 
 class Scheduler:
     """Admits sequences in order of arrival. When pages run out, it preempts the newest.
 
-    An admitted sequence has a slot. It is prefilled in pieces, and then decodes a token a step.
-    `is_ready` can hold a prefill back, and those after it, as when an image is still being
-    processed.
+    An admitted sequence has a slot. It is prefilled in pieces, and then decodes a token a step,
+    or more with drafts. `is_ready` can hold a prefill back, and those after it, as when an image
+    is still being processed.
     """
 
     def __init__(
         self, limits: SchedulerLimits, is_ready: Callable[[Sequence], bool] = lambda _: True
     ) -> None:
         self.limits = limits
-        self.pages = PageAllocator(limits.pages)
+        self.drop_caches()
         self.waiting: deque[Sequence] = deque()
         self.running: dict[int, Sequence] = {}  # by slot, oldest first
         self.preemptions = 0
         self.cached_tokens = 0
         self._is_ready = is_ready
         self.prefilling: list[Sequence] = []
-        self._snapshots = Snapshots(range(limits.slots, limits.slots + limits.snapshots))
         self._free_slots = list(reversed(range(limits.slots)))
-        # For each slot that decodes: the next position, and the one at which it stops.
+        # For each slot that decodes: the next position, and the one at which it stops. Drafts of
+        # steps that are still unread may have taken it further than this position.
         self._position = np.zeros(limits.slots, np.intp)
         self._stop = np.zeros(limits.slots, np.intp)
+        self._paged = np.zeros(limits.slots, np.intp)  # the positions that its pages hold
+        self._accepted = np.zeros(limits.slots, np.intp)  # the drafted tokens in its position
+        self._longest_draft = np.zeros(limits.slots, np.intp)
+        self._unread = 0  # steps with drafts
+
+    @property
+    def decoding(self) -> int:
+        """How many sequences decode."""
+        return int(np.count_nonzero(self._position < self._stop))
+
+    def drop_caches(self) -> None:
+        """Empty the prefix cache. No sequence may be running."""
+        limits = self.limits
+        self.pages = PageAllocator(limits.pages)
+        self._snapshots = Snapshots(range(limits.slots, limits.slots + limits.snapshots))
 
     def add(self, sequence: Sequence) -> None:
         self.waiting.append(sequence)
@@ -66,16 +84,38 @@ class Scheduler:
         """Add tokens that were drawn. A preempted sequence needs them before the next plan."""
         sequence.ids.extend(tokens)
         if sequence.slot >= 0:
-            self._publish(sequence, min(int(self._position[sequence.slot]), len(sequence.ids)))
+            computed = min(int(self._position[sequence.slot]), sequence.limit - 1)
+            self._publish(sequence, min(computed, len(sequence.ids)))
 
-    def plan(self, burst: int = 1) -> StepPlan:
+    def accept(self, slots: Integers, tokens: Integers) -> None:
+        """Take the result of the oldest unread step with drafts: the tokens that slots accepted."""
+        self._unread -= 1
+        self._position[slots] += tokens
+        self._accepted[slots] += tokens
+
+    def takes_drafts(self, slots: Integers) -> bool:
+        return bool(self._longest_draft[slots].any())
+
+    def draft_room(self, slots: Integers) -> Integers:
+        """How long these slots' drafts can be, if no unread step has moved them on."""
+        positions = self._position[slots]
+        room: Integers = np.minimum(self._longest_draft[slots], self._stop[slots] - 1 - positions)
+        if self.limits.state_layers:
+            room = np.minimum(room, PAGE - 2 - positions % PAGE)
+        return room
+
+    def plan(self, burst: int = 1, fill: int = 0) -> StepPlan:
         """Choose the next step's tokens. The caller must run it: they now count as computed.
 
-        If nothing but decoding can happen in them, the plan covers up to `burst` steps.
+        If nothing but decoding can happen in them, the plan covers up to `burst` steps. Drafts
+        fill a smaller step up to `fill` tokens, and the caller must then report with `accept`.
         """
-        plan = StepPlan(steps=self._steady_steps(burst))
-        self._plan_decode(plan)
+        drafting = self._unread + bool(fill)
+        plan = StepPlan(steps=self._steady_steps(1 if drafting else burst))
+        self._plan_decode(plan, plan.steps + drafting * self._longest_draft)
         self._plan_prefill(plan)
+        if drafting and len(plan.slots):
+            self._plan_drafts(plan, fill - plan.tokens)
         if plan.tokens:
             plan.copies = self._snapshots.take_copies()
         return plan
@@ -88,18 +128,28 @@ class Scheduler:
         left = self._stop - self._position
         return int(left.min(where=left > 0, initial=most))
 
-    def _plan_decode(self, plan: StepPlan) -> None:
-        # The sequences that reach the start of a page within the plan's steps.
-        at_new_page = (self._position < self._stop) & (-self._position % PAGE < plan.steps)
-        for slot in np.flatnonzero(at_new_page).tolist():
+    def _plan_decode(self, plan: StepPlan, advance: Integers) -> None:
+        """Give one more page to each sequence that may `advance` beyond those that it has."""
+        needs_page = np.minimum(self._position + advance, self._stop) > self._paged
+        for slot in np.flatnonzero(needs_page & (self._position < self._stop)).tolist():
             while slot in self.running and not self.pages.free:
                 plan.preempted.append(self._preempt_newest())
             if sequence := self.running.get(slot):
                 sequence.pages.append(self.pages.allocate())
+                self._paged[slot] += PAGE
                 plan.new_pages.append((slot, len(sequence.pages) - 1, sequence.pages[-1]))
         plan.slots = np.flatnonzero(self._position < self._stop)
         plan.positions = self._position[plan.slots]
         self._position[plan.slots] += plan.steps
+
+    def _plan_drafts(self, plan: StepPlan, spare: int) -> None:
+        longest = self._longest_draft[plan.slots]
+        tokens = min(max(0, spare), int(longest.sum()))
+        if tokens or self._unread:
+            ends = np.minimum(self._stop, self._paged)[plan.slots]
+            lasts = np.where(longest > 0, ends - 1, plan.positions)
+            plan.drafts = DraftPlan(tokens, self._accepted[plan.slots], lasts)
+            self._unread += bool(tokens)
 
     def _plan_prefill(self, plan: StepPlan) -> None:
         tokens = self.limits.step_tokens - len(plan.slots)
@@ -133,9 +183,15 @@ class Scheduler:
         if sequence.snapshots_at and sequence.snapshots_at[0] == end // PAGE:
             self._snapshots.save(sequence.page_key(sequence.snapshots_at.pop(0) - 1), sequence.slot)
         if finished := end == len(sequence.ids):
-            self.prefilling.remove(sequence)
-            self._position[sequence.slot], self._stop[sequence.slot] = end, sequence.limit - 1
+            self._start_decoding(sequence)
         return Piece(sequence, start, end, finished, scores)
+
+    def _start_decoding(self, sequence: Sequence) -> None:
+        self.prefilling.remove(sequence)
+        slot = sequence.slot
+        self._position[slot], self._stop[slot] = len(sequence.ids), sequence.limit - 1
+        self._paged[slot], self._accepted[slot] = len(sequence.pages) * PAGE, 0
+        self._longest_draft[slot] = self.limits.longest_draft * sequence.takes_drafts
 
     def _publish(self, sequence: Sequence, tokens: int) -> None:
         while self.limits.prefix_cache and sequence.published < tokens // PAGE:

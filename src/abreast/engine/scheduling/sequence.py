@@ -53,6 +53,7 @@ class Sequence:
         # The positions whose logits give the logprobs of the prompt's tokens from `score_from` on.
         self.unscored = range(len(prompt.ids) - 1)[score_from - 1 :] if score_from else range(0)
         self.cached: int | None = None  # prompt tokens that the prefix cache first supplied
+        self.takes_drafts = limit > len(self.ids) + 1
         self.slot = -1
         self.pages = array("i")
         self.published = 0  # pages entered in the prefix cache

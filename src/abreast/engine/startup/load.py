@@ -7,7 +7,7 @@ probe. Otherwise it gets the PlainRunner, which takes one request at a time.
 import gc
 import logging
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import torch
@@ -27,12 +27,14 @@ from abreast.engine.startup.context import fit_context, freeze_rope, wanted_cont
 from abreast.engine.startup.conversion import convert_to_paged
 from abreast.engine.startup.fusion import unfused_kinds
 from abreast.engine.startup.memory import cache_sizes, release_host_memory
+from abreast.engine.startup.warm_up import compile_cpu_sampling
 from abreast.engine.startup.weight_map import WeightMap
 from abreast.engine_settings import EngineSettings
 from abreast.errors import UsageError
 
 _SLOTS = {"cpu": 64, "cuda": 512}
 _STEP_TOKENS = {"cpu": 512, "cuda": 8192}
+_DRAFTED_STEP_TOKENS = {"cpu": 128, "cuda": 1024}
 _FEW_SLOTS = 8  # the user is told if memory allows fewer
 _MIN_LOGIT_ROWS = 64  # so that prompt logprobs stay fast with few slots
 
@@ -69,6 +71,8 @@ def load(settings: EngineSettings) -> LoadedModel:
     loaded = _load_paged_or_plain(settings)
     loaded.notes[:0] = loaded.checkpoint.findings.notes
     loaded.prompts.context = loaded.context
+    if loaded.checkpoint.model.device.type == "cpu":
+        compile_cpu_sampling()
     return loaded
 
 
@@ -143,14 +147,23 @@ def _load_paged(checkpoint: Checkpoint, settings: EngineSettings, undo: ExitStac
     runner.cache.resize(max(pages, probes.PAGES))
     if runner.states:
         runner.states.resize(max(slots + snapshots, probes.SLOTS))
-    if device == "cuda" and settings.graphs and not runner.capture_graphs(step_tokens, logit_rows):
+    limits = SchedulerLimits(
+        slots,
+        step_tokens,
+        logit_rows,
+        pages,
+        settings.prefix_cache,
+        snapshots,
+        state_layers=bool(runner.states),
+    )
+    if settings.speculate and not checkpoint.labels:
+        most = runner.step_sizes(min(step_tokens, _DRAFTED_STEP_TOKENS[device]))[-1]
+        limits = replace(limits, longest_draft=runner.longest_draft, drafted_step_tokens=most)
+    if device == "cuda" and settings.graphs and not runner.capture_graphs(limits):
         notes.append("This model waits for the GPU within a step, so it runs without CUDA graphs.")
     reason = _why_inexact(checkpoint, runner, settings, context)
     if reason:
         notes.append(f"Results may vary with the batch in their last bits, because {reason}.")
-    limits = SchedulerLimits(
-        slots, step_tokens, logit_rows, pages, settings.prefix_cache, snapshots
-    )
     return LoadedModel(checkpoint, prompts, runner, limits, context, weights, not reason, notes)
 
 

@@ -44,7 +44,7 @@ class Sleep:
             if self._states:
                 self._states.resize(self._state_slots)
             if self._runner and self._had_graphs:
-                self._runner.capture_graphs(self._limits.step_tokens, self._limits.logit_rows)
+                self._runner.capture_graphs(self._limits)
         except torch.OutOfMemoryError:
             self._release()
             raise

@@ -28,7 +28,8 @@ _IDENTITY_SETTINGS = ("engine", "engine_command", "dtype", "max_context", "deter
 # Engine arguments that trade speed and memory. Any other is taken to change replies.
 _SPEED_ARGUMENTS = {
     "threads", "memory_fraction", "slots", "step_tokens", "cache_tokens", "prefix_cache", "graphs",
-    "gpu_memory_utilization", "max_num_seqs", "max_num_batched_tokens", "mem_fraction_static",
+    "speculate", "gpu_memory_utilization", "max_num_seqs", "max_num_batched_tokens",
+    "mem_fraction_static",
 }  # fmt: skip
 _MODEL_FILE = re.compile(r"\.(safetensors|bin|pt|pth|gguf|json|jinja|model|txt|py)")
 _TRAINER_FILES = ("optimizer", "scheduler", "rng_state", "trainer_state", "training_args")

@@ -242,5 +242,6 @@ class Summary(Struct, kw_only=True):
     generated: int = 0
     reused: int = 0
     tokens_per_second: float | None = None
+    tokens_per_step: float | None = None  # of one reply: above 1 with accepted drafts
     problems: list[str] = []  # the first few samples that failed or got no score, and why
     notes: list[str] = []

@@ -43,6 +43,7 @@ def facts(summary: Summary) -> list[tuple[str, str]]:
     lines += [(name, f"{n:,} of {s.samples:,} {what}" if n else "0") for name, n, what in counts]
     if s.completion_tokens:
         rate = f", {s.tokens_per_second:,.0f} output tokens/s" if s.tokens_per_second else ""
+        rate += f", {s.tokens_per_step:.2f} a step" if s.tokens_per_step else ""
         lines.append(("tokens", f"{s.prompt_tokens:,} in, {s.completion_tokens:,} out{rate}"))
     if s.reused:
         lines.append(("resumed", f"{s.reused:,} samples reused, {s.generated:,} generated"))

@@ -51,6 +51,8 @@ class Progress:
     generated: int = 0
     failed: int = 0
     tokens: int = 0
+    steps: int = 0  # that replies of the builtin engine took, and the drafted tokens that they kept
+    accepted: int = 0
     graded: int = 0
     kept: int = 0  # how many of `graded` were graded by an earlier command
     scored: int = 0
@@ -74,6 +76,9 @@ class Progress:
         self.tokens += tokens - reply.tokens
         reply.tokens, reply.has_chunks = tokens, True
         reply.budget = chunk.reduced_max_tokens or reply.budget
+        if chunk.accepted_tokens is not None:
+            self.steps += tokens - chunk.accepted_tokens
+            self.accepted += chunk.accepted_tokens
 
     def add_reply(self, failed: bool) -> None:
         self.generated += not failed
@@ -93,6 +98,9 @@ class Progress:
     def tokens_per_second(self) -> float | None:
         end = self.last_reply if self.generates and self.done == self.total else time.monotonic()
         return self.tokens / (end - self.started) if self.tokens else None
+
+    def tokens_per_step(self) -> float | None:
+        return 1 + self.accepted / self.steps if self.steps else None
 
     def describe(self) -> str:
         parts = [f"{self.done:,}/{self.total:,} done"]

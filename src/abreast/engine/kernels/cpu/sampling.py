@@ -25,9 +25,10 @@ _UNUSED = np.empty((0, 0), np.int32)
 def draw(logits: Tensor, how: Tensor, state: SlotTokens) -> Tensor:
     """A token for each row, or -1 where no logit is a finite number."""
     tokens = torch.empty(len(logits), dtype=torch.int32)
-    seen, allowed = (_UNUSED if one is None else one.numpy() for one in (state.seen, state.allowed))
+    optional = state.seen, state.allowed, state.drafts
+    kept = tuple(_UNUSED if one is None else one.numpy() for one in optional)
     rows, records = logits.float().contiguous().numpy(), how.numpy().view(DRAW)
-    _draw(rows, records, seen, allowed, state.latest.numpy(), tokens.numpy())
+    _draw(rows, records, kept, state.latest.numpy(), tokens.numpy())
     return tokens
 
 
@@ -64,6 +65,14 @@ def _mass(row: Any, weights: Any, floor: float) -> float:
     for token in range(len(row)):
         total += weights[token] if row[token] >= floor else 0
     return total
+
+
+@function
+def splitmix(bits: Any) -> Any:
+    bits = bits + np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
 
 
 @function
@@ -137,7 +146,8 @@ def _draw_row(row: Any, how: Any) -> Any:
             if row[token] == peak:
                 return token
     floor = _top_k_floor(row, how.top_k, peak) if how.top_k else np.float32(-np.inf)
-    low, high = np.int32(how.key), np.int32(how.key >> np.uint64(32))
+    key = splitmix(how.seed + np.uint64(how.position))
+    low, high = np.int32(key), np.int32(key >> np.uint64(32))
     weights = _weights(row, peak, how.temperature)
     nucleus = how.top_p * _mass(row, weights, floor)
     while True:
@@ -150,22 +160,27 @@ def _draw_row(row: Any, how: Any) -> Any:
 
 
 @function
-def _draw_for_slot(row: Any, how: Any, seen: Any, allowed: Any, latest: Any) -> Any:
+def _draw_for_slot(row: Any, how: Any, kept: Any, latest: Any) -> Any:
+    seen, allowed, drafts = kept
     if how.penalised:
-        row = _penalised(row, seen[how.slot], how)
-    if how.masked:
+        counts = seen[how.slot].copy() if how.drafted else seen[how.slot]
+        for depth in range(how.drafted):
+            counts[drafts[how.slot, depth]] += 2
+        row = _penalised(row, counts, how)
+    if how.position < how.masked_until:
         row = _masked(row, allowed[how.slot])
     token = _draw_row(row, how)
-    latest[how.slot] = max(token, 0)
-    if how.penalised:
-        seen[how.slot, max(token, 0)] += 2
+    if not len(drafts):
+        latest[how.slot] = max(token, 0)
+        if how.penalised:
+            seen[how.slot, max(token, 0)] += 2
     return token
 
 
 @kernel
-def _draw(logits: Any, how: Any, seen: Any, allowed: Any, latest: Any, out: Any) -> None:
+def _draw(logits: Any, how: Any, kept: Any, latest: Any, out: Any) -> None:
     for i in prange(len(logits)):
-        out[i] = _draw_for_slot(logits[i], how[i], seen, allowed, latest)
+        out[i] = _draw_for_slot(logits[i], how[i], kept, latest)
 
 
 @function

@@ -2,9 +2,11 @@
 
 from abreast.engine.kernels.cuda.attention import SEGMENT, attend, new_cache, tile_tokens
 from abreast.engine.kernels.cuda.convolution import convolve
+from abreast.engine.kernels.cuda.drafts import accept_drafts, place_drafts
 from abreast.engine.kernels.cuda.experts import ExpertWeights
 from abreast.engine.kernels.cuda.gates import gated_norm, sigmoid_gate
 from abreast.engine.kernels.cuda.matmul import VisionWeight, Weight
+from abreast.engine.kernels.cuda.ngrams import count_ngrams
 from abreast.engine.kernels.cuda.recurrence import recur
 from abreast.engine.kernels.cuda.router import Router
 from abreast.engine.kernels.cuda.rowwise import activate, rms_norm, rotate, rotate_and_store
@@ -17,14 +19,17 @@ __all__ = [
     "Router",
     "VisionWeight",
     "Weight",
+    "accept_drafts",
     "activate",
     "attend",
     "attend_within",
     "convolve",
+    "count_ngrams",
     "draw",
     "gated_norm",
     "logprobs",
     "new_cache",
+    "place_drafts",
     "recur",
     "rms_norm",
     "rotate",

@@ -19,6 +19,7 @@ from abreast.engine.kernels.records import AttentionSpec, LayerCache, Layout
 from abreast.engine.scheduling.page_allocator import PAGE
 
 SEGMENT = 1024
+_SPLITS = 16  # programs that share a long row. Those without a segment cost almost nothing.
 LOG2_E = tl.constexpr(1.4426950408889634)
 NO_SCORE = tl.constexpr(-1e30)  # the maximum of no scores; with -inf, differences are NaN
 UNITS = tl.constexpr(2.0**40)  # in a weight of 1
@@ -99,7 +100,7 @@ def attend(
     shared = (layout.positions, layout.reach, spec.sinks, sums, stats, out, segments)
     sizes = (spec.heads, spec.value_size, spec.window, SEGMENT)
     options = {"enable_fp_fusion": False, **pdl_options()}
-    splits = min(segments, 16 if tokens <= 64 else 4) or 1
+    splits = min(segments, _SPLITS) or 1
     parts = -(-(spec.heads // spec.kv_heads if layout.decoding else _ROWS) // tile.rows)
     _attend[(len(layout.tile_sizes) * parts, spec.kv_heads, splits)](
         queries.contiguous(),

@@ -70,7 +70,7 @@ def recur(
     )  # fmt: skip
     _scan[(-(-value_size // tile.values), heads, len(parts.sizes))](
         rows, matrices, vectors, state.matrices, out, *where, value_size, tile.values,
-        parts.decoding, *sizes, num_warps=tile.warps, num_stages=tile.stages, **options,
+        parts.one_page, *sizes, num_warps=tile.warps, num_stages=tile.stages, **options,
     )  # fmt: skip
     return out
 

@@ -10,6 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from abreast.engine.kernels.draft_records import LONGEST_DRAFT
 from abreast.engine.kernels.records import DRAW, SlotTokens
 
 GROUP = tl.constexpr(128)  # tokens
@@ -21,9 +22,10 @@ LOWEST = tl.constexpr(-float("inf"))
 
 # A DRAW record, as 32-bit words.
 WORDS = tl.constexpr(DRAW.itemsize // 4)
-KEY, SLOT, MASKED, PENALISED, REPETITION, PRESENCE, FREQUENCY, TEMPERATURE, TOP_P, MIN_P, TOP_K = (
-    tl.constexpr(field[1] // 4) for field in (DRAW.fields or {}).values()
-)
+_FIELDS = [tl.constexpr(field[1] // 4) for field in (DRAW.fields or {}).values()]
+SEED, POSITION, DRAFTED, SLOT, MASKED_UNTIL, PENALISED = _FIELDS[:6]
+REPETITION, PRESENCE, FREQUENCY, TEMPERATURE, TOP_P, MIN_P, TOP_K = _FIELDS[6:]
+LONGEST = tl.constexpr(LONGEST_DRAFT)
 
 _OPTIONS = {"num_warps": 16, "enable_fp_fusion": False}
 
@@ -33,7 +35,7 @@ def draw(logits: Tensor, how: Tensor, state: SlotTokens) -> Tensor:
     (rows, size), tokens = logits.shape, logits.new_empty(len(logits), dtype=torch.int32)
     if not rows:
         return tokens
-    source = logits.contiguous(), how, state.seen, state.allowed
+    source = logits.contiguous(), how, state.seen, state.drafts, state.allowed
     maxima = _group_maxima(*source)
     chosen = torch.empty_like(maxima, dtype=torch.int32)
     _draw[(rows,)](*source, maxima, chosen, state.latest, tokens, size, **_OPTIONS)
@@ -45,7 +47,7 @@ def logprobs(logits: Tensor, tokens: Tensor, top: int) -> tuple[Tensor, Tensor]:
     (rows, size), logits = logits.shape, logits.contiguous()
     ids = tokens.new_empty(rows, 1 + min(top, size))
     values = torch.empty_like(ids, dtype=torch.float32)
-    maxima = _group_maxima(logits, None, None, None)
+    maxima = _group_maxima(logits, None, None, None, None)
     _logprobs[(rows,)](logits, maxima, tokens, ids, values, ids.shape[1], size, **_OPTIONS)
     return ids, values
 
@@ -81,7 +83,7 @@ def _real_setting(how, WORD: tl.constexpr):
 
 
 @triton.jit
-def _read(logits, how, seen, allowed, groups, SIZE: tl.constexpr):
+def _read(logits, how, seen, drafts, allowed, groups, SIZE: tl.constexpr):
     """The tokens of some groups of this program's row, and their logits after all changes."""
     tokens = groups[:, None] * GROUP + tl.arange(0, GROUP)[None, :]
     inside = tokens < SIZE
@@ -90,6 +92,10 @@ def _read(logits, how, seen, allowed, groups, SIZE: tl.constexpr):
     if seen is not None:
         row = seen + _setting(how, SLOT).to(tl.int64) * SIZE
         counts = tl.load(row + tokens, inside & (_setting(how, PENALISED) != 0), 0)
+        if drafts is not None:
+            for depth in range(_setting(how, DRAFTED) * _setting(how, PENALISED)):
+                drafted = tl.load(drafts + _setting(how, SLOT) * LONGEST + depth)
+                counts += tl.where(tokens == drafted, 2, 0)
         repetition = _real_setting(how, REPETITION)
         if repetition != 1:
             damped = tl.where(x > 0, tl.div_rn(x, repetition), x * repetition)
@@ -98,22 +104,23 @@ def _read(logits, how, seen, allowed, groups, SIZE: tl.constexpr):
         x -= tl.where(counts > 1, _real_setting(how, PRESENCE), 0.0)
     if allowed is not None:
         mask = allowed + _setting(how, SLOT) * ((SIZE + 31) // 32)
-        words = tl.load(mask + (tokens >> 5), inside & (_setting(how, MASKED) != 0), -1)
+        applies = _setting(how, POSITION) < _setting(how, MASKED_UNTIL)
+        words = tl.load(mask + (tokens >> 5), inside & applies, -1)
         x = tl.where((words >> (tokens & 31)) & 1 != 0, x, LOWEST)
     return tokens, tl.where(x > LOWEST, x, LOWEST)  # which also replaces NaN
 
 
 @triton.jit
-def _read_chosen(logits, how, seen, allowed, chosen, start, count, SIZE: tl.constexpr):
+def _read_chosen(logits, how, seen, drafts, allowed, chosen, start, count, SIZE: tl.constexpr):
     at = start + tl.arange(0, TILE)
     groups = tl.load(chosen + at, at < count, _groups_in(SIZE))
-    return _read(logits, how, seen, allowed, groups, SIZE)
+    return _read(logits, how, seen, drafts, allowed, groups, SIZE)
 
 
 @triton.jit
-def _maxima(logits, how, seen, allowed, maxima, SIZE: tl.constexpr):
+def _maxima(logits, how, seen, drafts, allowed, maxima, SIZE: tl.constexpr):
     groups = tl.program_id(1) * TILE + tl.arange(0, TILE)
-    _, x = _read(logits, how, seen, allowed, groups, SIZE)
+    _, x = _read(logits, how, seen, drafts, allowed, groups, SIZE)
     row = maxima + tl.program_id(0) * _groups_in(SIZE)
     tl.store(row + groups, tl.max(x, 1), groups < _groups_in(SIZE))
 
@@ -163,14 +170,16 @@ def _top_k_bound(maxima, peak, k):
 
 
 @triton.jit
-def _top_k_floor(logits, how, seen, allowed, chosen, count, bound, peak, k, SIZE: tl.constexpr):
+def _top_k_floor(
+    logits, how, seen, drafts, allowed, chosen, count, bound, peak, k, SIZE: tl.constexpr
+):
     """A value that the k best logits reach, and no others but their equals."""
     low, high = _rank(bound), _rank(peak)
     while low < high:
         middle = (low + high + 1) >> 1
         reached = tl.zeros((TILE, GROUP), tl.int32)
         for start in range(0, count, TILE):
-            _, x = _read_chosen(logits, how, seen, allowed, chosen, start, count, SIZE)
+            _, x = _read_chosen(logits, how, seen, drafts, allowed, chosen, start, count, SIZE)
             reached += (x >= _of_rank(middle)).to(tl.int32)
         low, high = _bisect(low, high, middle, tl.sum(reached), k)
     return _of_rank(low)
@@ -182,15 +191,34 @@ def _weights(x, peak, scale):
 
 
 @triton.jit
-def _masses(logits, how, seen, allowed, chosen, count, peak, scale, floor, bar, SIZE: tl.constexpr):
+def _masses(
+    logits, how, seen, drafts, allowed, chosen, count, peak, scale, floor, bar, SIZE: tl.constexpr
+):
     """The weight of the logits from `floor` up, and of those above `bar`."""
     kept, above = tl.zeros((TILE, GROUP), tl.int64), tl.zeros((TILE, GROUP), tl.int64)
     for start in tl.range(0, count, TILE, num_stages=3):
-        _, x = _read_chosen(logits, how, seen, allowed, chosen, start, count, SIZE)
+        _, x = _read_chosen(logits, how, seen, drafts, allowed, chosen, start, count, SIZE)
         weights = _weights(x, peak, scale)
         kept += tl.where(x >= floor, weights, 0)
         above += tl.where(x > bar, weights, 0)
     return tl.sum(kept).to(tl.float32), tl.sum(above).to(tl.float32)
+
+
+@triton.jit
+def splitmix(bits):
+    bits += 0x9E3779B97F4A7C15
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
+    return bits ^ (bits >> 31)
+
+
+@triton.jit
+def _noise_key(how):
+    """The two halves of the hash of this row's seed and position."""
+    low, high = _setting(how, SEED).to(tl.uint32), _setting(how, SEED + 1).to(tl.uint32)
+    seed = high.to(tl.uint64) << 32 | low.to(tl.uint64)
+    key = splitmix(seed + _setting(how, POSITION).to(tl.uint64))
+    return key.to(tl.uint32), (key >> 32).to(tl.uint32)
 
 
 @triton.jit
@@ -202,14 +230,14 @@ def _scramble(bits):
 
 @triton.jit
 def _gumbel_max(
-    logits, how, seen, allowed, chosen, count, peak, scale, floor, bar, SIZE: tl.constexpr
+    logits, how, seen, drafts, allowed, chosen, count, peak, scale, floor, bar, SIZE: tl.constexpr
 ):
     """The winner among the logits from `floor` up that are above `bar`."""
-    low, high = _setting(how, KEY).to(tl.uint32), _setting(how, KEY + 1).to(tl.uint32)
+    low, high = _noise_key(how)
     min_p = _real_setting(how, MIN_P)
     best, where = tl.zeros((TILE, GROUP), tl.float32), tl.zeros((TILE, GROUP), tl.int32)
     for start in tl.range(0, count, TILE, num_stages=3):
-        tokens, x = _read_chosen(logits, how, seen, allowed, chosen, start, count, SIZE)
+        tokens, x = _read_chosen(logits, how, seen, drafts, allowed, chosen, start, count, SIZE)
         weights = tl.exp((x - peak) * scale)
         bits = _scramble(_scramble(tokens.to(tl.uint32) ^ low) + high)
         uniform = tl.minimum((bits.to(tl.float32) + 0.5) * 2.0**-32, 1 - 2.0**-24)
@@ -222,7 +250,7 @@ def _gumbel_max(
 
 
 @triton.jit
-def _sample(logits, how, seen, allowed, chosen, groups, maxima, peak, SIZE: tl.constexpr):
+def _sample(logits, how, seen, drafts, allowed, chosen, groups, maxima, peak, SIZE: tl.constexpr):
     scale, top_p, k = (
         1 / _real_setting(how, TEMPERATURE),
         _real_setting(how, TOP_P),
@@ -236,40 +264,43 @@ def _sample(logits, how, seen, allowed, chosen, groups, maxima, peak, SIZE: tl.c
     count = tl.sum(matters.to(tl.int32))
     tl.debug_barrier()  # other threads read what each has stored
     if k > 0:
-        floor = _top_k_floor(logits, how, seen, allowed, chosen, count, floor, peak, k, SIZE)
+        floor = _top_k_floor(
+            logits, how, seen, drafts, allowed, chosen, count, floor, peak, k, SIZE
+        )
     winner, bar, drawing = tl.full((), 0, tl.int32), tl.full((), LOWEST, tl.float32), count > 0
     while drawing:
         winner = _gumbel_max(
-            logits, how, seen, allowed, chosen, count, peak, scale, floor, bar, SIZE
+            logits, how, seen, drafts, allowed, chosen, count, peak, scale, floor, bar, SIZE
         )
         group = winner // GROUP + tl.arange(0, 1)
-        tokens, x = _read(logits, how, seen, allowed, group, SIZE)
+        tokens, x = _read(logits, how, seen, drafts, allowed, group, SIZE)
         last, bar = bar, tl.max(tl.where(tokens == winner, x, LOWEST))
         drawing = (top_p < 1) & (last < bar) & (bar < peak)
         if drawing:
             kept, above = _masses(
-                logits, how, seen, allowed, chosen, count, peak, scale, floor, bar, SIZE
+                logits, how, seen, drafts, allowed, chosen, count, peak, scale, floor, bar, SIZE
             )
             drawing = above >= top_p * kept
     return winner
 
 
 @triton.jit
-def _draw(logits, how, seen, allowed, all_maxima, chosen, latest, out, SIZE: tl.constexpr):
+def _draw(logits, how, seen, drafts, allowed, all_maxima, chosen, latest, out, SIZE: tl.constexpr):
     groups, maxima = _row_maxima(all_maxima, SIZE)
     peak, group = _first_best(maxima, groups)
     finite = tl.abs(peak) < float("inf")
     if finite & (_real_setting(how, TEMPERATURE) > 0):
         row = chosen + tl.program_id(0) * _groups_in(SIZE)
-        winner = _sample(logits, how, seen, allowed, row, groups, maxima, peak, SIZE)
+        winner = _sample(logits, how, seen, drafts, allowed, row, groups, maxima, peak, SIZE)
     else:
-        tokens, x = _read(logits, how, seen, allowed, group + tl.arange(0, 1), SIZE)
+        tokens, x = _read(logits, how, seen, drafts, allowed, group + tl.arange(0, 1), SIZE)
         winner = _first_best(x, tokens)[1]
-    slot = _setting(how, SLOT)
     tl.store(out + tl.program_id(0), tl.where(finite, winner, -1))
-    tl.store(latest + slot, winner)
-    if seen is not None:
-        tl.atomic_add(seen + slot.to(tl.int64) * SIZE + winner, 2, sem="relaxed")
+    if drafts is None:
+        slot = _setting(how, SLOT)
+        tl.store(latest + slot, winner)
+        if seen is not None:
+            tl.atomic_add(seen + slot.to(tl.int64) * SIZE + winner, 2, sem="relaxed")
 
 
 @triton.jit(do_not_specialize=["width"])
@@ -277,7 +308,7 @@ def _logprobs(logits, all_maxima, given, ids, values, width, SIZE: tl.constexpr)
     groups, maxima = _row_maxima(all_maxima, SIZE)
     peak, mass = tl.max(maxima), tl.zeros((TILE, GROUP), tl.int64)
     for start in tl.range(0, _groups_in(SIZE), TILE, num_stages=3):
-        _, some = _read(logits, None, None, None, start + tl.arange(0, TILE), SIZE)
+        _, some = _read(logits, None, None, None, None, start + tl.arange(0, TILE), SIZE)
         mass += _weights(some, peak, 1.0)
     total = peak + tl.log(tl.sum(mass).to(tl.float32) / ONE)
 
@@ -291,7 +322,7 @@ def _logprobs(logits, all_maxima, given, ids, values, width, SIZE: tl.constexpr)
     last, last_token = tl.full((), float("inf"), tl.float32), tl.full((), -1, tl.int32)
     for column in range(1, width):
         group = _first_best(maxima, groups)[1]
-        tokens, x = _read(logits, None, None, None, group + tl.arange(0, 1), SIZE)
+        tokens, x = _read(logits, None, None, None, None, group + tl.arange(0, 1), SIZE)
         x = tl.where((x < last) | ((x == last) & (tokens > last_token)), x, LOWEST)
         last, last_token = _first_best(x, tokens)
         rest = tl.max(tl.where(tokens == last_token, LOWEST, x))
