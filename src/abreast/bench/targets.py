@@ -144,7 +144,7 @@ class ServerTarget:
         """Fail a request once its server has sent nothing to any request for the stall timeout."""
         seconds = self._settings.stall_timeout
         stall = ReplicaError(f"{http.url} sent nothing for {seconds:g} s (--stall-timeout)")
-        if http in self._stalled:  # or each request that is left would wait as long again
+        if http in self._stalled:  # fail at once, and do not wait the timeout for every request
             raise stall
 
         async def watch() -> None:
