@@ -52,18 +52,10 @@ def bench(
     """
     from abreast.bench.benchmark import Benchmark
 
-    names = list(words or ())
-    mode = names.pop(0) if names[:1] and names[0] in _MODES else None
-    # vLLM's `--goodput ttft:200 tpot:50` leaves its later values among the arguments.
-    limits = [name for name in names if results.goodput and re.fullmatch(r"\w+:[\d.]+", name)]
+    mode, model, limits = _read_words(words or [], model, has_goodput=bool(results.goodput))
     results = replace(results, goodput=[*(results.goodput or ()), *limits])
-    names = [name for name in (*names, model) if name and name not in limits]
-    if len(set(names)) > 1:
-        raise UsageError(f"name one model, not {' and '.join(names)}")
     fleet_flags = vllm.fleet_flags(fleet_flags, serve=mode == "serve")
-    fleet = _without_speculation(fleet_flags).fleet(
-        vllm.served_model_name or next(iter(names), None)
-    )
+    fleet = _without_speculation(fleet_flags).fleet(vllm.served_model_name or model)
     figure_options = results.figure_options()
     schedules = load.schedules(fleet_flags.concurrency)
     files, is_sweep = results.files(), len(schedules) > 1
@@ -97,6 +89,22 @@ def _without_speculation(flags: FleetFlags) -> FleetFlags:
     if flags.url or flags.engine != "builtin":
         return flags
     return replace(flags, engine_arg=["speculate=false", *(flags.engine_arg or ())])
+
+
+def _read_words(
+    words: list[str], model: str | None, has_goodput: bool
+) -> tuple[str | None, str | None, list[str]]:
+    """The mode, the model and any further goodput limits, from the arguments and `--model`.
+
+    vLLM's `--goodput ttft:200 tpot:50` leaves its later values among the arguments.
+    """
+    mode = words[0] if words and words[0] in _MODES else None
+    rest = words[1:] if mode else words
+    limits = [word for word in rest if has_goodput and re.fullmatch(r"\w+:[\d.]+", word)]
+    names = [name for name in (*rest, model) if name and name not in limits]
+    if len(set(names)) > 1:
+        raise UsageError(f"name one model, not {' and '.join(names)}")
+    return mode, names[0] if names else None, limits
 
 
 async def _target(stack: AsyncExitStack, fleet: Fleet, key: str | None, offline: bool) -> "Target":
