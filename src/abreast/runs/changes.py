@@ -69,7 +69,7 @@ def _changed_weights(earlier: list[ModelInfo], info: ModelInfo) -> str:
 
 
 def _changed_context(earlier: list[ModelInfo], info: ModelInfo, plan: Plan) -> str:
-    """A context follows free memory, so it may differ as long as no row can reach it."""
+    """A changed context, if any row could reach it. It follows free memory, so it often changes."""
     contexts = [one.context for one in (*earlier, info) if one.context]
     if not info.context or len(set(contexts)) == 1:
         return ""
@@ -115,7 +115,7 @@ def _has_developer_turn(run: Run) -> bool:
 
 
 def _changed_settings(old: dict[str, Any], new: dict[str, Any]) -> str:
-    """A setting that a folder lacks was added later, and counts as having had its default."""
+    """The settings that differ, in words. One that an older folder lacks counts as its default."""
     defaults = msgspec.json.decode(msgspec.json.encode(Sampling()))
     old, new = defaults | old, defaults | new
     return "; ".join(

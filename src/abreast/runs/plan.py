@@ -169,7 +169,7 @@ class Plan:
 def _task_and_toolkit(
     data: Data, settings: Mapping[str, Any], with_responses: bool
 ) -> tuple[Task, Toolkit]:
-    """`settings` may hold functions and a class, of which the task keeps only the names."""
+    """The task and its loaded tools. Of functions in `settings`, the task keeps only the names."""
     tools, environment = settings.get("tools"), settings.get("environment")
     if not (tools is None or isinstance(tools, list | tuple)):
         tools = [tools]
@@ -219,7 +219,7 @@ def _check_likelihood(task: Task, row: Row) -> None:
 
 
 def _needs_label(grader: Grader) -> bool:
-    """A user's own grader is never refused for the lack of labels."""
+    """Whether data without labels is refused for this grader. For a user's own, it never is."""
     return grader.name in BUILTIN and capabilities_of(grader).needs_label
 
 

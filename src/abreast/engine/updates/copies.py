@@ -14,7 +14,7 @@ _threads = ThreadPoolExecutor(8, "abreast-copy")
 
 
 def copy_all(pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
-    """Copy each contiguous (target, source), in the order of the device's default stream."""
+    """Copy each (target, source) pair of contiguous tensors, on the device's default stream."""
     pieces = (
         piece
         for target, source in pairs
@@ -31,5 +31,6 @@ def _pieces(tensor: Tensor) -> tuple[Tensor, ...]:
 
 @torch.inference_mode()
 def _copy(target: Tensor, source: Tensor) -> None:
+    """Copy through a pinned buffer, which torch reuses only once the device has read it."""
     pinned = torch.empty(_PIECE_BYTES, dtype=torch.uint8, pin_memory=True)[: len(source)]
     target.copy_(pinned.copy_(source), non_blocking=True)

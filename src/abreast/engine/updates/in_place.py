@@ -15,7 +15,7 @@ from abreast.engine.updates.copies import copy_all
 
 
 def load_in_place(live: Any, new: Any, weights: WeightMap) -> None:
-    """Copy the unfused model `new` into `live`, and use it up. Raises Mismatch."""
+    """Copy the unfused model `new` into `live`, which removes its layers. Raises Mismatch."""
     if untied := weights.ties - tied_names(new):
         raise Mismatch(f"{' and '.join(sorted(untied.pop()))} are no longer tied")
     _load_children(live, new, "", weights, live.device)
@@ -63,6 +63,7 @@ def _move(tensors: list[Tensor], device: torch.device) -> None:
 
 
 def _copy_kept(tensors: dict[str, Tensor], weights: WeightMap, copy: Overwriter) -> None:
+    """Copy those of the tensors that the live model still holds as transformers loaded them."""
     for name, tensor in tensors.items():
         if (kept := weights.kept.get(name)) is not None:
             copy(kept, tensor)

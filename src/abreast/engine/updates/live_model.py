@@ -60,7 +60,8 @@ class LiveModel:
         )
         self.stepper.drop_caches()
         if isinstance(runner := self.loaded.runner, PagedRunner):
-            runner.dummy_step(1, 1)  # some layers pack a weight when they run, and no graph does
+            # One step without a graph, because `BareMatmuls` packs its new weight in its next call.
+            runner.dummy_step(1, 1)
 
     def sleep(self) -> None:
         if not self._sleep:

@@ -36,7 +36,10 @@ def shapes_in(source: Source) -> dict[str, list[int]]:
 
 
 def check_same_tensors(new: Source, old: Source) -> None:
-    """Raise UsageError if names or shapes differ. An outside engine may load some and go on."""
+    """Raise UsageError if the tensors' names or shapes differ.
+
+    This is for outside engines, which may load the tensors that fit and report no error.
+    """
     found, wanted = shapes_in(new), shapes_in(old)
     for name in sorted((found.keys() | wanted.keys()) - {_MAY_BE_TIED}) if wanted else ():
         if name not in found:

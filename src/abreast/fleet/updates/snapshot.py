@@ -73,7 +73,10 @@ def _adapter_and_base(source: Source, settings: FleetSettings) -> tuple[bool, st
 
 
 def _check_config(source: object, folder: Path) -> None:
-    """Only a warning, because a trainer may set entries in memory that matter only to training."""
+    """Warn if a model's config differs from the fleet's.
+
+    It is not refused, because a trainer may set entries that matter only to training.
+    """
     from abreast.trainer_weights import config_change
 
     if change := config_change(source, folder):
@@ -84,7 +87,10 @@ def _check_config(source: object, folder: Path) -> None:
 
 
 def _copy_checkpoint(source: Source, folder: Path) -> dict[Path, str]:
-    """Returns the hash of each copy. It is taken from the original, where it may be cached."""
+    """Copy a checkpoint's files into `folder`, and return the hash of each copy.
+
+    The originals are hashed while they are copied, and their hashes may already be cached.
+    """
     if not source.folder.is_dir():
         raise UsageError(f"there is no folder {source.name}")
     try:

@@ -55,7 +55,11 @@ def _label_tasks(runs: list[ScoredRun]) -> None:
 
 
 def _is_same_task(first: ScoredRun, run: ScoredRun) -> bool:
-    """Runs of one name may read different files. Graded responses are named after their file."""
+    """Whether two runs belong in one column: they have one source, or share most of their rows.
+
+    A name is not enough, because tasks of one name may read different files. Nor is it needed for
+    responses that came in a file, whose task is named after that file.
+    """
     a, b = first.record, run.record
     if a.model and b.model and a.task["name"] != b.task["name"]:
         return False

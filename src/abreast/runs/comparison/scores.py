@@ -75,7 +75,10 @@ def score_range(run: ScoredRun) -> tuple[float, float]:
 
 
 def same_scale(first: ScoredRun, other: ScoredRun) -> bool:
-    """An older folder records no scale, so equal settings of one kind of judge also count."""
+    """Whether two runs' scores have the same range.
+
+    An older folder records no range, so equal settings of one kind of judge count too.
+    """
     a, b = first.record.grader, other.record.grader
     is_same_judge = bool(a and b and a.settings and (a.name, a.settings) == (b.name, b.settings))
     return is_same_judge or score_range(first) == score_range(other)

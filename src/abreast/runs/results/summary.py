@@ -123,7 +123,7 @@ class SummaryBuilder:
             summary.problems.append(f"row {row.id}: {outcome.reason}")
 
     def _count_call_errors(self, row: StoredRow, reply: ReplyEntry) -> None:
-        """A broken tool fails no sample, so without this count it would only lower the score."""
+        """Count the calls that gave an error, or a broken tool would only lower the score."""
         made = {call.id for call in reply.tool_calls}
         for turn in reply.transcript or ():
             if turn.get("tool_call_id") in made and turn["content"].startswith(ERROR):

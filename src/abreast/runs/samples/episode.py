@@ -63,7 +63,7 @@ class Episode:
         await self._begin(request)
         while True:
             reply = await self._reply(request)
-            # With nothing to run and nothing more to ask, the calls are the answer.
+            # If no tool can run and no user turn follows, a reply's calls end the episode.
             is_answered = self._session.answers_calls or self._later_turns
             calls = calls_in([reply.message]) if is_answered else ()
             text = None if calls else await self._user_text(reply)
@@ -132,7 +132,10 @@ class Episode:
         return step
 
     def _next_request(self, first: Request) -> Request:
-        """A forced call is for the reply to a user. After a result, the model must be free."""
+        """The request for the next turn, with the transcript so far and a seed of its own.
+
+        A `tool_choice` that forces a call is lifted after a tool's result, so the episode can end.
+        """
         request = replace(first, messages=list(self._transcript), return_prompt_token_ids=True)
         if not self._turns:
             return request
@@ -162,7 +165,7 @@ class Episode:
         return self._record(reply.message(), packed(turn, self._last_ids), text)
 
     async def _add_result(self, call: ToolCall) -> None:
-        """A journalled call is made again only if that is what rebuilds the episode's state."""
+        """Add a call's result. A journalled call is repeated only to rebuild a tool's state."""
         if self._recorded and not self._session.has_state(call):
             result = self._recorded[0].message.get("content", "")
         else:

@@ -8,7 +8,7 @@ from abreast.runs.folder.schema import GraderRecord
 
 
 async def grader_record(grader: Grader, *, inferred: bool) -> GraderRecord:
-    """A judge's scores are kept only for the same weights, at the same URLs if it has any."""
+    """Describe a grader for run.json. A judge's fingerprint covers its weights and its URLs."""
     record = GraderRecord(name=grader.name, inferred=inferred, fingerprint=grader.fingerprint)
     capabilities = capabilities_of(grader)
     record.score_range, record.notes = capabilities.score_range, capabilities.notes
@@ -23,7 +23,7 @@ async def grader_record(grader: Grader, *, inferred: bool) -> GraderRecord:
 
 
 async def start_judge(grader: Grader) -> None:
-    """A judge that cannot start ends the command, and is not blamed on each sample."""
+    """Wait for a grader's model, so that a failure to start ends the command and not one sample."""
     capabilities = capabilities_of(grader)
     if capabilities.model is not None and capabilities.start:
         await capabilities.start()

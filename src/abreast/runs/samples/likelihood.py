@@ -69,7 +69,7 @@ class Likelihood:
     async def _score_all(
         self, send: _Complete, context: list[int], continuations: list[list[int]]
     ) -> list[float]:
-        """The requests are sent together, so that they share the prompt's pages of the KV cache."""
+        """Each continuation's logprob. The requests go together, to share the prompt's cache."""
         known: dict[tuple[int, ...], float] = {}
         is_native = capabilities((await self._model.info()).engine).native
         if is_native and all(len(ids) == 1 for ids in continuations):

@@ -71,7 +71,7 @@ class Generation:
                 await episode.play(request, self._max_turns)
                 entry = episode.entry()
             except (RequestError, ReplicaError, EnvironmentFailed) as error:
-                if IGNORES_TOOLS in str(error):  # it is the model's fault, and not each row's
+                if IGNORES_TOOLS in str(error):  # every row would fail, so end the run
                     raise UsageError(str(error)) from None
                 entry = episode.entry(error)
         sample.progress.continued += bool(steps)

@@ -27,7 +27,7 @@ class Window:
         self._open, self._to_come = self._open + 1, self._to_come - 1
 
     def _has_room(self) -> bool:
-        # The last ones start together. A few that started late would end alone, on idle replicas.
+        # Start a run's last samples at once. Otherwise a few would end long after all the others.
         is_last = self._to_come <= self._open
         return self._open < self._most and (is_last or self._open - self._waiting < self._size)
 
