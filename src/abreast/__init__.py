@@ -6,7 +6,7 @@ from abreast.graders import CodeGrader, EditJudge, Grader, Judge, RewardModel, S
 from abreast.model import Chunk, Model, ModelInfo, Request, Sampling, ToolCall
 from abreast.rewards import RewardClient, trl_reward, trl_rollout
 from abreast.row import Response, Row
-from abreast.runs import Run, aevaluate, agrade, compare, evaluate, grade
+from abreast.runs import Run, aevaluate, agrade, compare, evaluate, export, grade
 
 __all__ = [
     "AbreastError",
@@ -34,6 +34,7 @@ __all__ = [
     "agrade",
     "compare",
     "evaluate",
+    "export",
     "grade",
     "load_grader",
     "trl_reward",

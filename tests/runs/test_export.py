@@ -5,8 +5,7 @@ import datasets
 import pytest
 
 import abreast
-from abreast import ReplicaError, UsageError, evaluate
-from abreast.runs import export
+from abreast import ReplicaError, UsageError, evaluate, export
 from abreast.wire.content import read_data_url
 from tests.data.reading import png
 from tests.fakes.agent import agent, call
