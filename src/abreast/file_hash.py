@@ -1,4 +1,4 @@
-"""Hashes of a model's files, computed in parallel and cached on disk."""
+"""Hashes of values, and of a model's files, which are computed in parallel and cached on disk."""
 
 import hashlib
 import os
@@ -38,7 +38,15 @@ def file_hash(path: Path, remember: bool = True) -> str:
 
 def digest(value: object) -> str:
     """A short hash of a value that JSON can hold. The order of a dict's keys does not count."""
-    return hashlib.sha256(msgspec.json.encode(value, order="deterministic")).hexdigest()[:16]
+    return hashlib.sha256(sorted_json(value)).hexdigest()[:16]
+
+
+def sorted_json(value: object) -> bytes:
+    """JSON with each dict's keys in order. A key that is a number counts as its text."""
+    try:
+        return msgspec.json.encode(value, order="deterministic")
+    except TypeError:  # the quick way takes only keys that are text
+        return msgspec.json.encode(msgspec.to_builtins(value, order="deterministic", str_keys=True))
 
 
 def _piece_hash(path: Path, start: int) -> str:

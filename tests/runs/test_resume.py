@@ -135,3 +135,18 @@ def test_files_that_are_not_a_runs_are_left_alone():
     with pytest.raises(UsageError, match="format 2; upgrade abreast"):
         evaluate(FakeModel(), ROWS, out=".")
     assert Path("results.jsonl").read_text() == "mine"
+
+
+def test_settings_with_numbers_as_keys_are_recorded_and_resume():
+    settings = {
+        "logit_bias": {70: 100, 8: -1},
+        "chat_template_kwargs": {"names": {2: "b", 10: "a"}},
+    }
+    model = FakeModel()
+    run = evaluate(model, ROWS, out="run", **settings)
+    assert model.requests[0].sampling.logit_bias == {70: 100, 8: -1}
+    assert run.request(next(run.rows()), 0).sampling == model.requests[0].sampling
+    settings["logit_bias"] = {8: -1, 70: 100}
+    assert evaluate(model, ROWS, out="run", **settings).summary.reused == len(ROWS)
+    with pytest.raises(UsageError, match="logit_bias was"):
+        evaluate(model, ROWS, out="run", **settings | {"logit_bias": {70: 100}})

@@ -19,8 +19,8 @@ from abreast.bench.memory import check_memory
 from abreast.bench.targets import ServerTarget, Target
 from abreast.bench.workloads import RandomPrompts, ShareGPT, TokenCounter, chat, data_requests
 from abreast.errors import AbreastError, RequestError, UsageError
+from abreast.file_hash import digest
 from abreast.model import Request, Sampling, sample_seed
-from abreast.runs.folder.files import digest
 
 _WARM_UP_TOKENS = 16
 _PROGRESS_SECONDS = 10

@@ -14,12 +14,12 @@ import msgspec
 from abreast.data import Rows, Task, resolve_task
 from abreast.data.task import Data, make_sampling
 from abreast.errors import RequestError, UsageError
+from abreast.file_hash import digest, sorted_json
 from abreast.graders import Grader, GraderSpec, load_grader
 from abreast.graders.grader import capabilities_of
 from abreast.graders.label_kinds import LabelKinds
 from abreast.graders.registry import BUILTIN
 from abreast.row import Row
-from abreast.runs.folder.files import digest
 from abreast.runs.folder.rows import to_stored_row, with_tools
 from abreast.runs.folder.schema import (
     MAX_ROW_SAMPLES,
@@ -146,7 +146,7 @@ class Plan:
         for row in self.rows:
             line = to_stored_row(row)
             try:
-                everything.update(msgspec.json.encode(line, order="deterministic"))
+                everything.update(sorted_json(line))
             except (UnicodeEncodeError, TypeError, OverflowError) as error:
                 raise UsageError(f"row {row.id!r} cannot be written as JSON: {error}") from None
             self.keys.append(self.row_key(line))

@@ -13,7 +13,6 @@ from abreast.errors import UsageError
 from abreast.graders import Grader, GraderSpec, load_grader
 from abreast.graders.grader import capabilities_of
 from abreast.graders.label_kinds import LabelKinds
-from abreast.runs.execute import RunWriter, finish_all
 from abreast.runs.folder.copy import copy_run
 from abreast.runs.folder.identity import unchanging
 from abreast.runs.folder.journal import Journal
@@ -22,6 +21,7 @@ from abreast.runs.plan import check_gradable, check_pass_at, checked_grader
 from abreast.runs.record import library_versions
 from abreast.runs.recorded_grader import load_recorded_grader
 from abreast.runs.samples.judges import grader_record
+from abreast.runs.writer import RunWriter, finish_all
 
 
 async def regrade(

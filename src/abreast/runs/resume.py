@@ -10,9 +10,10 @@ from typing import IO
 import msgspec
 
 from abreast.errors import UsageError
+from abreast.file_hash import digest
 from abreast.runs.changes import RunSpec
 from abreast.runs.folder import schema
-from abreast.runs.folder.files import atomic_write, check_unused, digest, write_image
+from abreast.runs.folder.files import atomic_write, check_unused, write_image
 from abreast.runs.folder.journal import Journal
 from abreast.runs.folder.rows import edited_images, to_stored_row
 from abreast.runs.folder.run import Run

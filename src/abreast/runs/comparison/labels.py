@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from abreast.file_hash import digest
 from abreast.runs.comparison.scores import ScoredRun, same_rows, same_scale
-from abreast.runs.folder.files import digest
 from abreast.runs.folder.schema import Summary
 
 # Settings that make another model of the same name, whichever tasks its runs are of.

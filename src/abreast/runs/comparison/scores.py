@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
+from abreast.file_hash import digest
 from abreast.runs.comparison.table import Difference
-from abreast.runs.folder.files import digest
 from abreast.runs.folder.run import Run, results_by_row
 from abreast.runs.folder.schema import StoredRow
 from abreast.runs.results.paired import SIGNIFICANCE, paired_interval, sign_test

@@ -1,6 +1,5 @@
-"""Writing a run's files so that a crash never leaves half of one, and hashing their contents."""
+"""Reading a run's files, and writing them so that a crash never leaves half of one."""
 
-import hashlib
 import os
 import stat
 from collections.abc import Iterable, Iterator
@@ -12,11 +11,6 @@ import msgspec
 
 from abreast.errors import AbreastError, UsageError
 from abreast.runs.folder import schema
-
-
-def digest(value: Any) -> str:
-    """A short hash of a value that JSON can hold. The order of a dict's keys does not count."""
-    return hashlib.sha256(msgspec.json.encode(value, order="deterministic")).hexdigest()[:16]
 
 
 @contextmanager

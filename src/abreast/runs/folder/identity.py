@@ -15,12 +15,11 @@ import msgspec
 
 from abreast.checkpoint_files import locate
 from abreast.errors import UsageError
-from abreast.file_hash import file_hash
+from abreast.file_hash import digest, file_hash
 from abreast.fleet import Fleet
 from abreast.fleet.engines.dialect import is_reported
 from abreast.fleet.launch.checkpoint import fingerprint_on_disk
 from abreast.model import Model
-from abreast.runs.folder.files import digest
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from abreast import reasoning
 from abreast.errors import AbreastError, RequestError
+from abreast.file_hash import digest
 from abreast.graders import Grader, Score
 from abreast.row import Response, Row
-from abreast.runs.folder.files import digest
 from abreast.runs.folder.schema import ReplyEntry, RunRecord, ScoreEntry, StoredRow
 from abreast.runs.samples.judges import start_judge
 

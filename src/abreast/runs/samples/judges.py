@@ -1,8 +1,8 @@
 """A judge's part in a run: what identifies its verdicts, and when it starts."""
 
+from abreast.file_hash import digest
 from abreast.graders import Grader
 from abreast.graders.grader import capabilities_of
-from abreast.runs.folder.files import digest
 from abreast.runs.folder.identity import fleet_settings, identify
 from abreast.runs.folder.schema import GraderRecord
 

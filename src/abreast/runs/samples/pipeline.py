@@ -13,7 +13,7 @@ from abreast.runs.samples.grading import grade_reply, score_key
 from abreast.runs.samples.progress import Progress
 from abreast.runs.samples.sample import LazyRow, Sample
 from abreast.runs.samples.solvers import Solver
-from abreast.runs.samples.tasks import task_group as task_group
+from abreast.runs.samples.tasks import task_group
 from abreast.runs.samples.window import Window
 
 _GRADING_BACKLOG = 256  # samples that may wait for the grader before generation pauses
