@@ -9,17 +9,16 @@ sees only what has been drawn.
 
 import argparse
 import asyncio
-import gc
 import gzip
 import json
 import statistics
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from unittest.mock import patch
 
 import numpy as np
 import torch
-import transformers as hf
 
 from abreast import Request, Sampling
 from abreast.engine import Engine
@@ -45,12 +44,6 @@ async def running(shape, speculate, **settings):
         yield engine
     finally:
         await engine.aclose()
-
-
-def release_memory():
-    gc.unfreeze()
-    gc.collect()
-    torch.cuda.empty_cache()
 
 
 async def timed(engine, requests):
@@ -129,14 +122,18 @@ async def replay_once(shape, samples, speculate):
     return samples, tokens / seconds
 
 
-async def compare_replay(shape, path):
+def replay_in_process(*arguments):
+    return asyncio.run(replay_once(*arguments))
+
+
+def compare_replay(shape, path):
+    """Each engine has a process of its own, so that both find the card empty."""
     with gzip.open(path) as lines:
         groups = [json.loads(line) for line in lines]
     samples = [(group["prompt"], trace) for group in groups for trace in group["replies"]]
-    samples, on = await replay_once(shape, samples, speculate=True)
-    release_memory()
-    same, off = await replay_once(shape, samples, speculate=False)
-    release_memory()
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        samples, on = pool.submit(replay_in_process, shape, samples, True).result()
+        same, off = pool.submit(replay_in_process, shape, samples, False).result()
     assert len(same) == len(samples)
     print(f"{shape} replay: {on / off:.2f}x", flush=True)
 
@@ -178,10 +175,9 @@ def main():
     options = parser.parse_args()
     if not (options.traces or options.worst_case):
         parser.error("give a file of traces, or --worst-case")
-    hf.logging.disable_progress_bar()
     print(f"{torch.cuda.get_device_name()}; {host.processor()}", flush=True)
     if options.traces:
-        asyncio.run(compare_replay(options.shape, options.traces))
+        compare_replay(options.shape, options.traces)
     if options.worst_case:
         asyncio.run(compare_worst_case(options.shape, options.rounds))
 
