@@ -360,6 +360,28 @@ RIGHT_MATH = {
         She can buy at most 18 pens.
         She can buy up to 18 pens.
         So we need at least \boxed{18} buses.
+        x = \boxed{18}
+        - \boxed{18}
+        It costs $5$¶- \boxed{18}
+        Result:¶  - $\boxed{18}$
+        Answer - \boxed{18}
+        Part 2 - \boxed{18}
+        The answer is:-\boxed{18}
+        \frac{36}{2} = \boxed{18}
+        So $2 + \boxed{18} = 20$.
+        $\boxed{18}^{\circ}$
+        It is $\boxed{18}$!
+        \boxed{18}/day
+        \textcolor{red}{\boxed{18}}
+        18\boxed{18}
+        It is an \boxed{18}-day trip.
+        So $N \equiv \boxed{18} \pmod{1000}$.
+        She has 18 quarters.
+        There are 18 third graders.
+        There are 18 hundred-dollar bills.
+        She sells 18 dozen eggs.
+        The answer is 18 over 5 days.
+        The answer is 18 and a third of them are red.
         The answer is 18, and more importantly it is even.
         The answer is 18 more apples.
         She has 18 more than Tom.
@@ -592,6 +614,11 @@ RIGHT_MATH = {
     r"\frac{\sqrt{3}}{2}": ["The answer is √3/2.", "It equals sqrt(3)/2.", r"\boxed{(√3)/2}"],
     "x^3 - 2x^{10}": ["Answer: x³ − 2x¹⁰", "Answer: x**3 - 2*x**10", "We get x^3 - 2x^10 in all."],
     "2t": [r"\boxed{t + t}"],
+    "-18": [r"x = -\boxed{18}"],
+    "1/18": [r"$\frac{1}{\boxed{18}}$", "The answer is 1 over 18."],
+    "1800": ["The answer is 18 hundred.", r"\boxed{18} hundred"],
+    "3 hundred": [r"\boxed{3 hundred}", "300"],
+    "2.75": ["It is 2 and three quarters.", "The answer is 11 fourths."],
     "-42": ["The answer is negative 42.", "答案是负42"],
     r'["\\frac{1}{2}"]': [r"\boxed{0.5}"],
     "42": ["The answer is forty-two."],
@@ -628,6 +655,42 @@ WRONG_MATH = {
     "18": replies(r"""
         The answer is at least 18.
         The answer is 17, or \boxed{18}.
+        -\boxed{18}
+        x = - \boxed{18}
+        $$¶- \boxed{18}¶$$
+        -(\boxed{18})
+        \pm\boxed{18}
+        \frac{1}{\boxed{18}}
+        \frac{\boxed{18}}{5}
+        1/\boxed{18}
+        \sqrt{\boxed{18}}
+        \sin(\boxed{18})
+        2^{\boxed{18}}
+        2 \cdot \boxed{18}
+        The answer is $5 + \boxed{18}$.
+        The answer is 20 - \boxed{18}.
+        1\boxed{18}
+        0.\boxed{18}
+        \boxed{18}^2
+        \boxed{18}²
+        $\boxed{18}!$
+        $\boxed{18}i$
+        \boxed{18} squared
+        \boxed{18} hundred
+        \boxed{18} thirds
+        \boxed{18 \text{ sixths}}
+        \boxed{18 \text{ hundred dollars}}
+        The answer is 18 hundred.
+        The answer is **18** hundred.
+        The answer is 18 hundred thousand.
+        The answer is 18 thirds.
+        She ate 18 halves.
+        {"answer": "18 hundredths"}
+        The answer is 18 and a third.
+        The answer is 18 point 5.
+        <answer>18 over 5</answer>
+        The answer is 18 to the power of 2.
+        The answer is 18 times two.
         x \neq \boxed{18}
         {"answer": 18, "alternative_answer": 17}
         The answer is 18 or more.
@@ -883,6 +946,15 @@ WRONG_MATH = {
 }
 
 RIGHT_TEXT = {
+    "Rome": replies("""
+        Answer: Rome¶Rome
+        Answer: Rome¶Hope this helps
+        Answer: Rome¶Thank you.¶Good luck!
+        Answer: Rome¶Background¶It is the capital of Italy.
+        Answer: Rome¶- Capital city¶- Largest city
+        Answer: Rome¶Confidence: high¶Source: atlas
+        Answer: Rome¶罗马是意大利的首都。
+    """),
     "Paris": replies(r"""
         Paris<|im_end|>
         Paris</s>
@@ -917,6 +989,11 @@ WRONG_TEXT = {
         The answer is Paris. Or Lyon.
         The answer is Paris. Or maybe it is Lyon.
         The answer is Paris. Lyon. Nice.
+        Answer: Paris¶Lyon
+        Answer: Paris¶¶lyon¶nice
+        Answer: Paris¶- Lyon¶- Nice¶¶I hope that one of them is right.
+        The answer is Paris.¶New York.¶Rio de Janeiro.
+        \boxed{Paris}¶Lyon¶Nice
         Answer: Paris¶Or maybe Lyon
         Answer: Lyon¶Answer: Paris
         \boxed{Lyon} or \boxed{Paris}

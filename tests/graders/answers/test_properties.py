@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from abreast.graders.answers.find import find_answer
 from abreast.graders.answers.normalize import normalize
 from abreast.graders.math.closing_box import closing_integer
-from abreast.graders.math.mentions import with_directed_delimiters
+from abreast.graders.math.grader import _as_math
 from abreast.graders.math.reader import MathReader
 from tests.graders.answers.cases import METALS, RIGHT_MATH, WRONG_MATH
 
@@ -106,7 +106,7 @@ def test_the_shortcut_for_a_closing_box_agrees_with_the_full_search():
     taken = [text for text in texts if closing_integer(text)]
     assert len(taken) > 200
     for text in taken:
-        answer = find_answer(with_directed_delimiters(text), MathReader())
+        answer = find_answer(_as_math(text), MathReader())
         assert answer and answer.values == (closing_integer(text),), text
 
 

@@ -5,8 +5,10 @@ import re
 from abreast.graders.answers import denials, wording
 from abreast.graders.answers.places import find_places
 from abreast.graders.answers.statements import answer_words
+from abreast.graders.math.operands import is_operand
+from abreast.graders.math.spelling import VALUE_WORDS
 
-_BOX = re.compile(r"\\boxed\{(-?[0-9]{1,30})\}(?:[\s$*.]|\\[)\]])*+(?:[a-z]++[.*]*+)?\Z")
+_BOX = re.compile(r"\\boxed\{(-?[0-9]{1,30})\}(?:[\s$*.]|\\[)\]])*+(?:([a-z]++)[.*]*+)?\Z")
 _ANNOUNCEMENT = re.compile(r"[Aa]nswer(?: is)?(?:[\s$*:]|\\[(\[])*+\Z")
 
 
@@ -20,7 +22,9 @@ def closing_integer(text: str) -> str | None:
     start = box.start()
     announcement = _ANNOUNCEMENT.search(text, max(0, start - 24), start)
     if (
-        denials.may_qualify(text[max(0, start - 60) :])
+        box[2] in VALUE_WORDS
+        or is_operand(text, start, box.end(1) + 1, box[1])
+        or denials.may_qualify(text[max(0, start - 60) :])
         or answer_words(text, max(0, start - wording.REACH), (announcement or box).start())
         or find_places(text[:start], cut=False)
     ):

@@ -16,6 +16,7 @@ from abreast.graders.math.closing_box import closing_integer
 from abreast.graders.math.comparison import Comparison
 from abreast.graders.math.formula import is_formula
 from abreast.graders.math.mentions import with_directed_delimiters
+from abreast.graders.math.operands import without_partial_boxes
 from abreast.graders.math.reader import MathReader
 from abreast.graders.math.spelling import with_symbols
 from abreast.graders.math.workers import LimitError, WorkerPool
@@ -25,7 +26,7 @@ from abreast.reasoning import strip_end_tokens, strip_reasoning
 from abreast.row import Response, Row
 
 # Raise it when a verdict can change, here or in answer extraction, so that runs are graded again.
-_RULES_VERSION = 4
+_RULES_VERSION = 5
 _INTEGER = re.compile(r"-?(?:[0-9]{1,30}|[1-9][0-9]{0,2}(?:,[0-9]{3}){1,9})")
 _ARITHMETIC = re.compile(
     r"[-(\d. ]*[\d)] *(?:[-+*×÷]|\\times|\\cdot|\\div|plus|minus|times|divided by)"  # noqa: RUF001
@@ -120,7 +121,7 @@ class MathGrader:
 
 
 def _as_math(text: str) -> str:
-    return with_directed_delimiters(with_symbols(text))
+    return without_partial_boxes(with_directed_delimiters(with_symbols(text)))
 
 
 def _score_integer(given: str, labels: list[str]) -> Score:
@@ -146,7 +147,7 @@ def _label_formula(label: str) -> str:
     """The label or, if it is a sentence such as "She pays $18.", the formula in it."""
     if listed := _LIST_OF_ONE.fullmatch(label):
         label = listed[1].replace("\\\\", "\\")
-    text = strip_markup(normalize(label))
+    text = strip_markup(with_symbols(normalize(label)))
     if is_formula(text.replace("\n", " ")) or not re.search(r"[a-z] |\$", text):
         return text
     found = find_answer(with_directed_delimiters(text), MathReader())

@@ -41,7 +41,8 @@ _MENTION = re.compile(
     rf"{OUTSIDE_A_WORD}"
     r"(?:\\\((?P<inline>(?:[^\\]|\\[^()]){1,2000}+)\\\)"
     r"|\\\[(?P<display>(?:[^\\]|\\[^\[\]]){1,2000}+)\\\]"
-    r"|(?:[Ss]tep|[Cc]ase|[Pp]art|[Ff]igure|[Tt]able) #?\d+"  # matched only to be skipped
+    r"|(?:[Ss]tep|[Cc]ase|[Pp]art|[Ff]igure|[Tt]able) #?\d+"  # matched only to be skipped,
+    r"|(?:\\[pb]?mod ?|\(mod )\{?\d+"  # as is a modulus
     rf"|{_ROUGHLY}?(?<![A-Za-z\d])"
     rf"(?P<bare>(?:(?<![\w)])[-±])?{_TERM}(?:{_OPERATOR}-?{_TERM}){{0,60}}+{_UNIT}))"
 )

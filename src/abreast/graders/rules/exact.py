@@ -11,6 +11,7 @@ from abreast.graders.answers.languages import any_word
 from abreast.graders.answers.mention import Link, Mention, Source, Statement
 from abreast.graders.answers.normalize import normalize, strip_markup, without_latex_styles
 from abreast.graders.grader import NO_ANSWER, SEVERAL_ANSWERS, Score
+from abreast.graders.rules.bare_lines import guesses_below
 from abreast.reasoning import strip_reasoning
 from abreast.row import Response, Row
 
@@ -102,7 +103,10 @@ class _TextReader:
         return Mention(start, found.end(1), (found[1],)) if found else None
 
     def mentions(self, text: str, start: int, end: int) -> Iterator[Mention]:
-        """Only what follows a word such as "or" or "maybe", or goes before it."""
+        """Only bare lines under `start`, and what is next to a word such as "or" or "maybe"."""
+        for guess in guesses_below(text, start, end):
+            yield guess
+            start = guess.end
         if not links.may_hedge(text[start:end]):
             return
         for clause in _CLAUSE.finditer(text, start, end):
