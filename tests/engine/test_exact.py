@@ -42,6 +42,8 @@ def workload(count, longest, images):
             sampling["prompt_logprobs"] = 2
         if index % 11 == 3:
             sampling["logit_bias"] = {100 + index % 7: 2.0, 50: -1.0}
+        if index % 250 == 62:  # few, since the host cannot run ahead while one runs
+            sampling["regex"] = "[a-z]{12}"
         # A run of long replies outgrows a small cache, which forces preemption.
         budget = 60 if index <= 9 + count // 25 else rng.randrange(3, 10)
         request = chat(text, *shown, max_tokens=budget, ignore_eos=budget == 60, **sampling)
@@ -83,8 +85,8 @@ async def assert_exact(folder, requests, longest, context, **base):
         await assert_continues(engine, requests, expected)
     cases = {  # settings, and the share of right guesses; None leaves the real drafter
         "all at once": ({"prefix_cache": False, "threads": 3}, RIGHT),
-        "small chunks": ({"step_tokens": longest // 20 + 18, "threads": 2}, None),
-        "preempted, eager": ({"cache_tokens": context, "graphs": False}, RANDOM),
+        "small chunks": ({"step_tokens": longest // 20 + 18, "threads": 2}, RANDOM),
+        "preempted, eager": ({"cache_tokens": context, "graphs": False}, None),
     }
     for case, (settings, share) in cases.items():
         async with running(folder, **(base | settings)) as engine:
@@ -100,12 +102,13 @@ async def assert_exact(folder, requests, longest, context, **base):
 async def assert_same_with_drafts(engine, requests, expected, share, case):
     before = await engine.counters()
     force_drafts(engine, requests, expected, share)
-    replies = await answers(engine, requests)
+    # The long replies come last, so that prefills leave room for their drafts.
+    replies = (await answers(engine, requests[::-1]))[::-1]
     assert_same(replies, expected, case)
     counters = await engine.counters()
     assert counters["drafted_tokens"] > before["drafted_tokens"]
     if share is not None:
-        assert any(reply.accepted_tokens for reply in replies) == (share != WRONG)
+        assert any(reply.accepted_tokens for reply in replies) == (share != WRONG), case
     return counters
 
 
@@ -199,3 +202,4 @@ async def test_a_processor_that_is_not_exact_is_reported(folder_of, monkeypatch)
         info = await engine.info()
     assert info.exact is False
     assert "vary with the batch" in info.notes[0]
+    assert stepper_of(engine)._speculator is None

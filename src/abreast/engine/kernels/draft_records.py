@@ -24,7 +24,7 @@ class Placement(IntEnum):
 
     # A column for each sequence:
     SLOTS = 0
-    POSITIONS = auto()  # of its latest token, if no unread step has accepted a draft
+    KNOWN = auto()  # the position of its latest token, if no unread step has accepted a draft
     COUNTED = auto()  # the accepted tokens that this position includes
     LASTS = auto()  # the last position that it may compute
     ROPE_SHIFTS = auto()
@@ -32,7 +32,7 @@ class Placement(IntEnum):
     SIZES = auto()  # its rows: the latest token and its draft, or none if it is at its limit
     # A column for each row of logits. Those of padding are zero.
     OWNERS = auto()  # the sequence's column
-    OFFSETS = auto()  # the row's position, less its sequence's in POSITIONS
+    OFFSETS = auto()  # the row's position, less its sequence's KNOWN
     DEPTHS = auto()  # how many tokens of the draft it follows
 
 

@@ -132,7 +132,7 @@ def pack_placement(
     placement = np.zeros((len(Placement), len(slots) + plan.drafted), np.int32)
     placement[Placement.SLOTS, : len(slots)] = slots
     known = plan.positions, drafts.counted, drafts.lasts, rope_shifts[plan.slots]
-    placement[Placement.POSITIONS : Placement.FIRSTS, :count] = known
+    placement[Placement.KNOWN : Placement.FIRSTS, :count] = known
     starting = np.arange(count, len(slots))
     placement[Placement.FIRSTS, starting] = starting + plan.drafted
     placement[Placement.SIZES, starting] = 1

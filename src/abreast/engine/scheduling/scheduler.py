@@ -52,7 +52,7 @@ class Scheduler:
         self._paged = np.zeros(limits.slots, np.intp)  # the positions that its pages hold
         self._accepted = np.zeros(limits.slots, np.intp)  # the drafted tokens in its position
         self._longest_draft = np.zeros(limits.slots, np.intp)
-        self._unread = 0  # steps with drafts
+        self._unread_draft_steps = 0
 
     @property
     def decoding(self) -> int:
@@ -89,7 +89,7 @@ class Scheduler:
 
     def accept(self, slots: Integers, tokens: Integers) -> None:
         """Take the result of the oldest unread step with drafts: the tokens that slots accepted."""
-        self._unread -= 1
+        self._unread_draft_steps -= 1
         self._position[slots] += tokens
         self._accepted[slots] += tokens
 
@@ -110,7 +110,7 @@ class Scheduler:
         If nothing but decoding can happen in them, the plan covers up to `burst` steps. Drafts
         fill a smaller step up to `fill` tokens, and the caller must then report with `accept`.
         """
-        drafting = self._unread + bool(fill)
+        drafting = self._unread_draft_steps + bool(fill)
         plan = StepPlan(steps=self._steady_steps(1 if drafting else burst))
         self._plan_decode(plan, plan.steps + drafting * self._longest_draft)
         self._plan_prefill(plan)
@@ -145,11 +145,11 @@ class Scheduler:
     def _plan_drafts(self, plan: StepPlan, spare: int) -> None:
         longest = self._longest_draft[plan.slots]
         tokens = min(max(0, spare), int(longest.sum()))
-        if tokens or self._unread:
+        if tokens or self._unread_draft_steps:
             ends = np.minimum(self._stop, self._paged)[plan.slots]
             lasts = np.where(longest > 0, ends - 1, plan.positions)
             plan.drafts = DraftPlan(tokens, self._accepted[plan.slots], lasts)
-            self._unread += bool(tokens)
+            self._unread_draft_steps += bool(tokens)
 
     def _plan_prefill(self, plan: StepPlan) -> None:
         tokens = self.limits.step_tokens - len(plan.slots)

@@ -53,9 +53,8 @@ class StepCosts:
 
     def _compare(self, step: _Step, last: _Step) -> None:
         expected = self._parts[step.kind] - self._parts[last.kind]
-        most = (
-            min(step.seconds, last.seconds) / 2
-        )  # so that one odd step cannot mislead it for long
+        # The error is limited, so that one odd step cannot mislead for long.
+        most = min(step.seconds, last.seconds) / 2
         error = min(max(step.seconds - last.seconds - expected, -most), most)
         self._comparisons[step.kind] += 1
         self._parts[step.kind] += error * max(1 / self._comparisons[step.kind], _SLOWEST_RATE)

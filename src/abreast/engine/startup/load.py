@@ -140,7 +140,10 @@ def _load_paged(checkpoint: Checkpoint, settings: EngineSettings, undo: ExitStac
         raise NotPageable(f"the paged path raised {type(error).__name__} (see the log)") from error
 
     release_host_memory()
-    slots, snapshots, pages = cache_sizes(runner, settings, slots, step_tokens, logit_rows)
+    speculates = settings.speculate and not checkpoint.labels
+    drafted = _largest_drafted_step(runner, slots, step_tokens) if speculates else 0
+    rows = max(logit_rows, drafted)
+    slots, snapshots, pages = cache_sizes(runner, settings, slots, step_tokens, rows)
     if slots < _FEW_SLOTS and not settings.slots:
         notes.append(f"The free memory allows this model a batch of only {slots}, which is slow.")
     context = fit_context(context, pages, settings, notes)
@@ -154,17 +157,23 @@ def _load_paged(checkpoint: Checkpoint, settings: EngineSettings, undo: ExitStac
         pages,
         settings.prefix_cache,
         snapshots,
+        longest_draft=runner.longest_draft if speculates else 0,
+        drafted_step_tokens=drafted,
         state_layers=bool(runner.states),
     )
-    if settings.speculate and not checkpoint.labels:
-        most = runner.step_sizes(min(step_tokens, _DRAFTED_STEP_TOKENS[device]))[-1]
-        limits = replace(limits, longest_draft=runner.longest_draft, drafted_step_tokens=most)
     if device == "cuda" and settings.graphs and not runner.capture_graphs(limits):
         notes.append("This model waits for the GPU within a step, so it runs without CUDA graphs.")
     reason = _why_inexact(checkpoint, runner, settings, context)
     if reason:
         notes.append(f"Results may vary with the batch in their last bits, because {reason}.")
+        limits = replace(limits, longest_draft=0)  # or they would vary with timing too
     return LoadedModel(checkpoint, prompts, runner, limits, context, weights, not reason, notes)
+
+
+def _largest_drafted_step(runner: PagedRunner, slots: int, step_tokens: int) -> int:
+    most = min(step_tokens, _DRAFTED_STEP_TOKENS[runner.latest.device.type])
+    sizes, needed = runner.step_sizes(most), slots * (1 + runner.longest_draft)
+    return next((size for size in sizes if size >= needed), sizes[-1])
 
 
 def _why_inexact(

@@ -17,7 +17,7 @@ from abreast.errors import UsageError
 _GIB = 2**30
 _DRIVER_BYTES = _GIB  # the CUDA context, and loaded kernels
 _VISION_TOWER_BYTES = 3 * _GIB  # its activations, for an image of a few megapixels
-_SAMPLER_COPIES = 6  # float32 arrays as large as the logits, with penalties and top logprobs
+_SAMPLER_COPIES = 4  # float32 arrays as large as the logits, for penalties, biases and temperatures
 # Of a host's free memory. Other programs need it too, and the prefix cache would fill it all.
 _CPU_SHARE = 0.25
 # KV cache to leave for each slot of a hybrid. With less, sequences would run out of pages while

@@ -79,7 +79,8 @@ def _guess(table, prompt, near, far, SIZE):
 
 
 @triton.jit(
-    do_not_specialize=["down", "across"], do_not_specialize_on_alignment=["slots", "counts"]
+    do_not_specialize=["down", "across"],
+    do_not_specialize_on_alignment=["slots", "tokens", "counts"],
 )
 def _count(
     table, contexts, slots, tokens, down, across, counts, drafts, chances, SIZE: tl.constexpr
