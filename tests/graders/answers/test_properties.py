@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from abreast.graders.answers import hedges
 from abreast.graders.answers.find import find_answer
 from abreast.graders.answers.normalize import normalize
 from abreast.graders.math.closing_box import closing_integer
@@ -108,6 +109,39 @@ def test_the_shortcut_for_a_closing_box_agrees_with_the_full_search():
     for text in taken:
         answer = find_answer(_as_math(text), MathReader())
         assert answer and answer.values == (closing_integer(text),), text
+
+
+@pytest.mark.parametrize(
+    ("grader", "right", "wrong"),
+    [
+        ("math", "7", "9"),
+        ("choice", "C", "Heat flows through the wood"),
+        ("exact", "Paris", "Lyon"),
+    ],
+)
+def test_skipping_an_explanation_changes_no_score(grade, monkeypatch, grader, right, wrong):
+    choices = ("Heat flows through the wood", "Glass", "Copper") if grader == "choice" else ()
+    openings = ["The answer is @.", r"The final total is \boxed{@}."]
+    sentences = [
+        "Nothing here is a second try, as @ shows.",
+        "Nothing here is sure, and it could be @.",
+        "Nothing here is sure, and @ is also possible.",
+        "The final total is just then @.",
+        "The final total is @.",
+        "Then the answer is just @.",
+        "Together with the option @",
+        "about @ , @ , @",
+        "@",
+    ]
+    replies = [
+        f"{opening.replace('@', right)}\n{sentence.replace('@', wrong)}"
+        for opening in openings
+        for sentence in sentences
+    ]
+    quick = [grade(grader, right, reply, choices) for reply in replies]
+    monkeypatch.setattr(hedges, "is_only_explained", lambda *_: False)
+    assert quick == [grade(grader, right, reply, choices) for reply in replies]
+    assert {score.value for score in quick} == {0, 1}
 
 
 @pytest.mark.timeout(60)

@@ -2,7 +2,7 @@
 
 import re
 
-from abreast.graders.answers.keywords import keywords, may_have
+from abreast.graders.answers.keywords import Keywords
 from abreast.graders.answers.languages import any_word, words
 from abreast.graders.answers.links import HEDGE_WORDS
 from abreast.graders.answers.mention import Mention
@@ -21,7 +21,7 @@ _DENIAL = re.compile(
     r"(?:[\s*$(\\]|\b(?:be|equal|to|option|choice|choose|pick|exactly|possibly)\b)*+$",
 )
 _OPEN_END = re.compile(
-    r"(?:(?<![)A-Z]) [a-z]{1,30}+){0,2}?(?:[ *$)]|\\[)\]])*+(?:"
+    r"(?![.\n])(?:(?<![)A-Z]) [a-z]{1,30}+){0,2}?(?:[ *$)]|\\[)\]])*+(?:"
     r"[ ,(]*+(?:or (?:more|less|fewer|higher|lower|greater|larger|smaller|above|below|over|under)"
     r"(?! (?:[a-z]+ly|or less)\b)|or (?:some|any)thing else|or (?:some |any |an)other"
     r"|give or take|plus or minus|and (?:up|above|over|under|below)(?=[).]|$))\b"
@@ -40,16 +40,17 @@ _RETRACTION = re.compile(
     re.IGNORECASE,
 )
 # Each phrase of _DENIAL has one of these words, or a sign for "not equal".
-_QUALIFYING_WORDS = HEDGE_WORDS | keywords(
-    "if assuming cannot never neither nor t than instead except anything eliminate out ne neq "
-    "least most whether suppose assume doubt false untrue say think believe claim",
-    *words("not_"),
-)
+_QUALIFIERS = Keywords(
+    "not", "if", "assuming", "cannot", "never", "neither", "nor", "t", "than", "instead", "except",
+    "anything", "eliminate", "rule out", "rules out", "ne", "neq", "least", "most", "whether",
+    "suppose", "assume", "doubt", "false", "untrue", "say", "think", "believe", "claim",
+    *words("not_"), *HEDGE_WORDS,
+)  # fmt: skip
 
 
 def may_qualify(text: str) -> bool:
     """False if the text surely has no word that hedges or denies."""
-    return may_have(text, _QUALIFYING_WORDS) or "≠" in text or "!=" in text
+    return _QUALIFIERS.may_be_in(text) or "≠" in text or "!=" in text
 
 
 def is_denied(text: str, start: int) -> bool:

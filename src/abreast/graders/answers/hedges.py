@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from itertools import islice, pairwise, takewhile
+from itertools import islice, pairwise, takewhile, tee
 
 from abreast.graders.answers import links
+from abreast.graders.answers.explanation import is_only_explained
 from abreast.graders.answers.mention import Answer, Link, Mention, Reader, Source
 from abreast.graders.answers.wording import REACH, following, plain
 
@@ -53,12 +54,15 @@ def _before(text: str, main: Mention, earlier: Iterable[Mention], reader: Reader
 def _after(text: str, main: Mention, reader: Reader) -> _Linked:
     if not _HAS_WORDS.search(text, main.end, main.end + REACH):
         return []
+    if is_only_explained(text, main, reader):
+        return []
     end = main.end + 2 * REACH
-    chain = _chain(text, main, reader.mentions(text, main.end, end))
+    mentions, again = tee(reader.mentions(text, main.end, end))
+    chain = _chain(text, main, mentions)
     while chain and not _ends_as_a_guess(text, [main, *(mention for _, mention in chain)], chain):
         chain = chain[:-1] if _stands_on_a_new_line(text, chain) else []
     if links.may_have_afterthought(text[main.end : end]):
-        later = islice(reader.mentions(text, main.end, end), len(chain), None)
+        later = islice(again, len(chain), None)
         chain += [(Link.MAYBE, mention) for mention in later if _is_afterthought(text, mention)]
     return chain
 

@@ -2,7 +2,7 @@
 
 import re
 
-from abreast.graders.answers.keywords import keywords, may_have
+from abreast.graders.answers.keywords import Keywords
 from abreast.graders.answers.languages import any_word, words
 from abreast.graders.answers.mention import Link, Mention, Source
 from abreast.graders.answers.wording import (
@@ -47,7 +47,9 @@ _SEPARATOR = (
 )
 _LIST = re.compile(rf"(?P<unit>(?: ?(?!{_AND})[^\W\d]{{1,15}}){{0,2}}?){_SEPARATOR}*+")
 _LIST_OF_ANSWERS = re.compile(rf"(?:[\s,;/|.!?]|{_AND})(?:{_SEPARATOR}|{_FILLER}|[:#>(])*+|")
-_NUMBERED = re.compile(r"(?:case|option|guess|answer|attempt|possibility|candidate) #?\d+")
+_ITEM = "(?:case|option|guess|answer|attempt|possibility|candidate)"
+_NUMBERED = re.compile(rf"{_ITEM} #?\d+")
+LIST_WORD = re.compile(rf"{_FILLER}|{_ITEM}|well|along|together|plus")  # a long one in those above
 _NAME = re.compile(r"(?:(?<![\w)}^])(?P<name>[A-Za-z])(?:_\{?\w{1,3}\}?)?|\S) ?=(?![^=]*[=\n])")
 _RANGE = re.compile(r" ?(?:to|through|到|至) ?")
 _CHANGE = re.compile(r"(?<!where )(?<!is )\bfrom$|\b(?:round|add|convert|compar)")
@@ -58,16 +60,20 @@ _POSSIBLE = re.compile(
 )
 _IF = re.compile(r"\b(?:if|assuming)\b")
 
-# Each phrase of the patterns above has one of these words. Most text has none, and skips them.
-_MAYBE_WORDS = keywords(
-    "maybe perhaps possibly potentially alternatively alternative otherwise else unless not "
-    "wrong incorrect failing be guess choice backup other another",
-    *words("maybe"),
-)
-HEDGE_WORDS = _MAYBE_WORDS | keywords("or xor vs lor vee", *words("or_"))
-_AFTERTHOUGHT_WORDS = _MAYBE_WORDS | keywords(
-    "possible plausible likely correct right valid acceptable works possibility"
-)
+# Each phrase of the patterns above has the words of one of these. Most text has none.
+_MAYBE_WORDS = (
+    "maybe", "perhaps", "possibly", "potentially", "alternatively", "alternative", "otherwise",
+    "else", "unless", "if not", "wrong", "incorrect", "failing", "could be", "might be", "may be",
+    "can be", "guess", "choice", "backup", "answer other", "answer another", "possibility",
+    "candidate", *words("maybe"),
+)  # fmt: skip
+HEDGE_WORDS = (*_MAYBE_WORDS, "or", "xor", "vs", "lor", "vee", *words("or_"))
+AFTERTHOUGHT_WORDS = (
+    *_MAYBE_WORDS, "possible", "plausible", "likely", "correct", "right", "valid", "acceptable",
+    "works also", "works too",
+)  # fmt: skip
+_MAYBES, _HEDGES = Keywords(*_MAYBE_WORDS), Keywords(*HEDGE_WORDS)
+_AFTERTHOUGHTS = Keywords(*AFTERTHOUGHT_WORDS)
 
 
 def link_between(text: str, first: Mention, second: Mention) -> Link | None:
@@ -115,17 +121,17 @@ def ends_in_alternative(text: str, position: int) -> bool:
 
 
 def ends_in_maybe(text: str) -> bool:
-    return may_have(text, _MAYBE_WORDS) and _ENDS_IN_MAYBE.search(plain(text)) is not None
+    return _MAYBES.may_be_in(text) and _ENDS_IN_MAYBE.search(plain(text)) is not None
 
 
 def may_hedge(text: str) -> bool:
     """False if the text surely has no word such as "or" or "maybe"."""
-    return may_have(text, HEDGE_WORDS)
+    return _HEDGES.may_be_in(text)
 
 
 def may_have_afterthought(text: str) -> bool:
     """False if the text surely has no phrase such as "it may be" or "is also possible"."""
-    return may_have(text, _AFTERTHOUGHT_WORDS)
+    return _AFTERTHOUGHTS.may_be_in(text)
 
 
 def is_possible_too(text: str, mention: Mention) -> bool:

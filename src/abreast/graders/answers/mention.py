@@ -77,3 +77,6 @@ class Reader(Protocol):
 
     def mentions(self, text: str, start: int, end: int) -> Iterator[Mention]:
         """Everything between two positions that could be an answer, in order."""
+
+    def may_hold(self, word: str) -> bool:
+        """False if a lower-case word near the start of a sentence is surely in no mention."""

@@ -83,6 +83,8 @@ def _json_fields(text: str, cut: bool) -> Iterator[Place]:
 
 def _answer_key(text: str, colon: int) -> re.Match[str] | None:
     """The key before a colon, if it is "answer" or the like, and not a word in some string."""
+    if text.endswith(' "answer"', 0, colon):  # as most are spelled, which needs no search
+        return _KEY.match(text, colon - len('"answer"'), colon)
     nearby = text[max(0, colon - 16) : colon].lower()
     key = _KEY.search(text, max(0, colon - 24), colon) if "answer" in nearby else None
     if key is None or key[0].rstrip()[-1] in "\"'":
@@ -93,6 +95,9 @@ def _answer_key(text: str, colon: int) -> re.Match[str] | None:
 
 def _answers(text: str, end: int, fields: list[_Field]) -> str:
     """The values of the best ranked fields and of any second guesses, with "or" between them."""
+    if len(fields) == 1:
+        start = fields[0].value_start
+        return _value(text[start : min(end, start + _MAX_VALUE_CHARS)])
     best = min([field.rank for field in fields if not field.is_second_guess], default=0)
     starts = [field.value_start for field in fields if field.rank == best or field.is_second_guess]
     values = [_value(text[at : min(end, at + _MAX_VALUE_CHARS)]) for at in starts[-_MAX_FIELDS:]]

@@ -36,7 +36,9 @@ _OPERATOR = (
 )
 _UNITS = sorted([*(name for name in UNITS if name != "in"), "percent"], key=len, reverse=True)
 _UNIT = rf"(?: ?(?:{'|'.join(SCALES)}))?(?: ?(?:{'|'.join(_UNITS)})(?![A-Za-z])[²³]?)?"
-_ROUGHLY = r"(?:(?:about|approximately|roughly|around) (?=[\d$\\*])(?:\*\*)?|[≈~] ?)"
+_ABOUT = ("about", "approximately", "roughly", "around")
+LEADING_WORDS = {*_ABOUT, "sqrt"}  # the long words with which a mention may begin
+_ROUGHLY = rf"(?:(?:{'|'.join(_ABOUT)}) (?=[\d$\\*])(?:\*\*)?|[≈~] ?)"
 _MENTION = re.compile(
     rf"{OUTSIDE_A_WORD}"
     r"(?:\\\((?P<inline>(?:[^\\]|\\[^()]){1,2000}+)\\\)"

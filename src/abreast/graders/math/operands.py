@@ -25,6 +25,7 @@ _OPERATOR_AFTER = re.compile(
 )
 _EQUALS_A_NUMBER = re.compile(r"(?:[^\n=,$a-z\\]|\\[a-z]+){0,40}+= ?-?[\d\\]")
 _LEAD_CHARS = 24
+_USUAL_LEADS = ("= ", ": ", "is ", " $", "$$", "\\(", "\\[", "\\[ ", "\n")  # which need no search
 
 
 def without_partial_boxes(text: str) -> str:
@@ -48,7 +49,8 @@ def is_operand(text: str, start: int, end: int, content: str) -> bool:
     """
     lead = max(0, start - _LEAD_CHARS)
     is_joined = _OPERATOR_AFTER.match(text, end) or (
-        _OPERATOR_BEFORE.search(text, lead, start)
+        not text.endswith(_USUAL_LEADS, 0, start)
+        and _OPERATOR_BEFORE.search(text, lead, start)
         and not (_NO_OPERATOR.search(text, lead, start) or text.endswith(content, 0, start))
     )
     return bool(is_joined) and not _EQUALS_A_NUMBER.match(text, end)

@@ -11,7 +11,7 @@ from abreast.graders.answers import denials, wording
 from abreast.graders.answers.mention import Link, Mention, Source, Statement
 from abreast.graders.answers.normalize import strip_markup
 from abreast.graders.math.formula import is_formula
-from abreast.graders.math.mentions import HAS_VALUE, find_mentions, formula_mention
+from abreast.graders.math.mentions import HAS_VALUE, LEADING_WORDS, find_mentions, formula_mention
 from abreast.graders.math.qualifiers import is_only_related, is_rejected
 from abreast.graders.math.spelling import spelled_number
 
@@ -24,6 +24,7 @@ _BEFORE_VALUE = re.compile(
 )
 # Text without words may still be several sentences, equations, or a number and a remark.
 _SEVERAL = re.compile(r"\. |^#|^[A-Z]: |=[^=,]*, [^=]*=|\d \(|\bor\b.*\\boxed")
+_NUMBER_ENDS_LINE = re.compile(r"[0-9]{1,30}+(?=\.?(?:\n|\Z))")
 _EQUAL_NUMBERS = re.compile(r"-?[\d.]++(?: ?= ?-?[\d.]++)++")
 _DISPLAY = re.compile(r"\\\[.{1,2000}?\\\]", re.DOTALL)
 _EXPLANATION = re.compile(
@@ -71,8 +72,8 @@ class MathReader:
     def stated(self, text: str, statement: Statement, cut: bool) -> Mention | None:
         marks = _BEFORE_VALUE.match(text, statement.end)
         start = marks.end() if marks else statement.end
-        if len(text) - start < 30 and (number := text[start:].removesuffix(".")).isdigit():
-            return Mention(start, start + len(number), (number,))  # as most replies end
+        if number := _NUMBER_ENDS_LINE.match(text, start):  # as in most replies
+            return Mention(start, number.end(), (number[0],))
         end = _sentence_end(text, start)
         if whole := self.whole(text[start:end], Source.STATEMENT):
             found = replace(whole, start=start, end=end)
@@ -96,6 +97,9 @@ class MathReader:
 
     def mentions(self, text: str, start: int, end: int) -> Iterator[Mention]:
         return find_mentions(text, start, end) if _DIGIT.search(text, start, end) else iter(())
+
+    def may_hold(self, word: str) -> bool:
+        return word in LEADING_WORDS
 
     def _closing(self, text: str, start: int) -> Mention | None:
         """What the last sentence that has a number or formula, and is no question, is about."""

@@ -86,7 +86,7 @@ def label_letters(label: str, letters: str = USUAL_LETTERS) -> str | None:
 
 class _ChoiceReader:
     def __init__(self, options: Options) -> None:
-        self._options, self.mentions = options, options.mentions
+        self._options, self.mentions, self.may_hold = options, options.mentions, options.may_hold
 
     def whole(self, text: str, source: Source) -> Mention | None:
         if source is Source.PROSE and len(text) > 5 and (len(text) > 400 or "\\" not in text):

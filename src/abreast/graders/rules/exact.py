@@ -102,6 +102,9 @@ class _TextReader:
         found = _VERDICT_AND_REMARK.match(text, start) if is_asked else None
         return Mention(start, found.end(1), (found[1],)) if found else None
 
+    def may_hold(self, word: str) -> bool:
+        return False  # a whole sentence is no bare line
+
     def mentions(self, text: str, start: int, end: int) -> Iterator[Mention]:
         """Only bare lines under `start`, and what is next to a word such as "or" or "maybe"."""
         for guess in guesses_below(text, start, end):
@@ -113,9 +116,9 @@ class _TextReader:
             if not links.may_hedge(clause[0]):
                 continue
             words = [word.start() for word in re.finditer(r"\S+", clause[0])][-4:]
-            leads = [at for at in words if links.ends_in_alternative(clause[0], at)]
-            if leads and re.search(r"\w", value := clause[0][leads[-1] :].strip()):
-                yield Mention(clause.start() + leads[-1], clause.end(), (value,))
+            lead = next((at for at in words[::-1] if links.ends_in_alternative(clause[0], at)), 0)
+            if lead and re.search(r"\w", value := clause[0][lead:].strip()):
+                yield Mention(clause.start() + lead, clause.end(), (value,))
             elif clause.end() == end and (either := _BEFORE_OR.search(clause[0])):
                 begin = clause.start() + either.start(1)
                 yield Mention(begin, begin + len(either[1]), (either[1],))

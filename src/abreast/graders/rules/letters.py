@@ -73,6 +73,11 @@ class Options:
                 yield found
                 start = found.end
 
+    def may_hold(self, word: str) -> bool:
+        """Whether a word in lower case may be several letters, or a part of an option's text."""
+        texts = " ".join(self._given).lower()
+        return word in texts or not texts.isascii() or not word.upper().strip(self.letters)
+
     def spelled(self, text: str) -> tuple[str, ...]:
         """The letters of the options that are this text, whatever its case, spacing and markup."""
         wanted = _spelling(text)
