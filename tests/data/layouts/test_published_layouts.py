@@ -125,6 +125,18 @@ def test_hellaswag(label):
     assert one(record | {"label": ""}).label is None
 
 
+def test_agieval():
+    record = {"passage": "Read.", "question": "Which?", "options": ["(A)x", "(B)y", "(C)z"]}
+    record |= {"label": "B", "answer": None, "other": {"solution": "It can only be this one."}}
+    row = one(record)
+    assert (row.prompt, row.label) == ("Read.\n\nWhich?\nA. x\nB. y\nC. z", "B")
+    assert not notes([record])
+    assert [one(record | {"label": x}).label for x in (["A", "C"], "A C", 1)] == ["AC", "AC", "B"]
+    assert one(record, prompt_template="{question} {passage}").prompt.count("Read.") == 1
+    cloze = one(record | {"passage": None, "options": None, "label": None, "answer": "7"})
+    assert (cloze.prompt, cloze.label) == ("Which?", "7")
+
+
 def test_vlmevalkit(tmp_path):
     red, blue = (base64.b64encode(image).decode() for image in (RED, BLUE))
     table = [

@@ -8,6 +8,7 @@ more than fill roles, and rows.py calls them itself: openai_batch.py and edit_pa
 from functools import lru_cache
 
 from abreast.data.columns import keys_by_folded_name
+from abreast.data.layouts.agieval import AGIEval
 from abreast.data.layouts.base import Layout
 from abreast.data.layouts.bfcl import BFCL
 from abreast.data.layouts.gpqa import GPQA
@@ -19,7 +20,7 @@ from abreast.data.layouts.mt_bench import MTBench
 from abreast.data.layouts.vlmevalkit import VLMEvalKit
 
 LAYOUTS: tuple[type[Layout], ...] = (
-    BFCL, GPQA, HellaSwag, LiveCodeBench, MathVista, MMMU, MTBench, VLMEvalKit,
+    BFCL, GPQA, HellaSwag, LiveCodeBench, MathVista, MMMU, MTBench, VLMEvalKit, AGIEval,
 )  # fmt: skip
 
 
