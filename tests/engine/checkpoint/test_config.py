@@ -33,6 +33,12 @@ def test_scaling_lengthens_the_context_and_keeps_theta(folder, scaling, default,
     assert ("rope" in checkpoint.findings.corrections) == bool(scaling)
 
 
+def test_an_unknown_type_of_scaling_is_refused_with_the_known_ones(folder):
+    edit(folder / "config.json", rope_scaling={"type": "ntk", "factor": 2.0})
+    with pytest.raises(UsageError, match=r"RoPE scaling of the type 'ntk'.*dynamic.*yarn"):
+        load(folder)
+
+
 def test_a_config_in_the_older_form_needs_no_correction(folder):
     config = json.loads((folder / "config.json").read_text())
     del config["rope_parameters"]

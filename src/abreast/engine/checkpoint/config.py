@@ -1,9 +1,12 @@
 """Reads a model's config for inference, with any RoPE scaling that a user added by hand."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 import transformers
+from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from abreast.checkpoint_files import CheckpointFiles, Source
 from abreast.engine.checkpoint.findings import Findings
@@ -54,6 +57,22 @@ def _restore_rope(config: Any, saved: dict[str, Any], findings: Findings) -> Non
         listed = ", ".join(f"{name} {value}" for name, value in sorted(lost.items()))
         note = f"RoPE has {listed}, which config.json gives but transformers alone would ignore."
         findings.correct("rope", listed, note)
+
+
+@contextmanager
+def naming_unknown_rope(config: Any) -> Iterator[None]:
+    """Explain the KeyError of a model that is built with a type of RoPE that it does not know."""
+    try:
+        yield
+    except KeyError as error:
+        rope = getattr(config.get_text_config(), "rope_parameters", None) or {}
+        parts = [rope, *(part for part in rope.values() if isinstance(part, dict))]  # by layer type
+        if not any(error.args == (part["rope_type"],) for part in parts if "rope_type" in part):
+            raise
+        raise ValueError(
+            f"its config.json asks for RoPE scaling of the type {error}, which transformers does "
+            f"not have. Choose one of {', '.join(sorted(ROPE_INIT_FUNCTIONS))}"
+        ) from None
 
 
 def context_of(config: Any) -> tuple[int, int]:

@@ -10,7 +10,12 @@ import transformers
 
 from abreast.checkpoint_files import CheckpointFiles, locate
 from abreast.engine.checkpoint.chat_template import ChatTemplate
-from abreast.engine.checkpoint.config import context_of, load_config, reset_dynamic_rope
+from abreast.engine.checkpoint.config import (
+    context_of,
+    load_config,
+    naming_unknown_rope,
+    reset_dynamic_rope,
+)
 from abreast.engine.checkpoint.findings import Findings
 from abreast.engine.checkpoint.lora import merge_lora
 from abreast.engine.checkpoint.reward_head import is_reward_model
@@ -143,7 +148,8 @@ def _load(
 def _load_weights(
     files: CheckpointFiles, config: Any, settings: EngineSettings, findings: Findings, on_host: bool
 ) -> Any:
-    model = load_model(files.base, config, settings, findings, on_host)
+    with naming_unknown_rope(config):
+        model = load_model(files.base, config, settings, findings, on_host)
     for adapter in files.adapters:
         with _usage_errors(f"the LoRA adapter {adapter.name}"):
             model = merge_lora(model, adapter, choose_device(settings), findings)
