@@ -225,7 +225,7 @@ async def test_eval_runs_on_the_nodes_that_are_named(cluster, tmp_path, monkeypa
     )
     assert ended.status == 0, ended.err
     assert "placing 2 replicas on Ray, with 1 GPU each, over 1 node" in ended.err
-    assert "knows it by name" in ended.err
+    assert ended.err.count("knows it by name") == 1
     assert all(cluster.other in log.read_text() for log in tmp_path.glob("replica-*.log"))
     results = (tmp_path / "run/results.jsonl").read_text().splitlines()
     assert [json.loads(line)["text"][0] for line in results] == ["a", "b"]

@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import msgspec
 
@@ -22,6 +23,7 @@ from abreast.fleet.launch.checkpoint import fingerprint_on_disk
 from abreast.model import Model
 
 log = logging.getLogger(__name__)
+_known_by_name: WeakSet[Model] = WeakSet()  # the fleets that have been warned about
 
 _IDENTITY_SETTINGS = ("engine", "engine_command", "dtype", "max_context", "deterministic")
 # Engine arguments that trade speed and memory. Any other is taken to change replies.
@@ -77,7 +79,9 @@ async def identify(model: Model) -> dict[str, Any]:
         basis = await asyncio.to_thread(_launched_identity, settings)
     if (basis["weights"] or updated) and isinstance(model, Fleet) and model.workers():
         basis |= await _loaded_identity(model)
-    if settings.get("ray") and not basis["weights"] and not (await model.info()).fingerprint:
+    is_remote = settings.get("ray") and not basis["weights"]
+    if is_remote and model not in _known_by_name and not (await model.info()).fingerprint:
+        _known_by_name.add(model)
         log.warning(
             "%s is only on other nodes, so this run knows it by name and would not notice other "
             "weights: choose a new --out when they change",
