@@ -1,7 +1,9 @@
 """`abreast diff`."""
 
 import textwrap
+from contextlib import ExitStack
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -53,6 +55,12 @@ def diff(
     grader: Annotated[
         str | None, typer.Option(help="For live sides.", show_default="inferred from the labels")
     ] = None,
+    unsafe_code: Annotated[
+        bool,
+        typer.Option(
+            "--unsafe-code", help="With `code`: run it even where it cannot be sandboxed."
+        ),
+    ] = False,
     only_a: Annotated[list[str] | None, _side_option("A")] = None,
     only_b: Annotated[list[str] | None, _side_option("B")] = None,
     referee: Annotated[
@@ -80,7 +88,7 @@ def diff(
     found = [finished_run(name) for name in (a, b)]
     old = next(filter(None, found), None)
     settings = request.settings() | data_flags.settings()
-    if all(found) and (data or grader or given_settings(settings)):
+    if all(found) and (data or grader or unsafe_code or given_settings(settings)):
         raise UsageError("both sides are run folders, so flags for running a side have no effect")
     for run, own, flag in zip(found, (only_a, only_b), ("--a", "--b"), strict=True):
         if run and own:
@@ -92,14 +100,14 @@ def diff(
         for run, name, other, own in zip(found, (a, b), (b, a), (only_a, only_b), strict=True)
     ]
     folder = data_flags.out or unused_path(Path("runs", f"diff-{datetime.now():%Y%m%d-%H%M%S}"))
-    runs = [
-        side
-        if isinstance(side, Run)
-        else run_side(
-            side, plan_for(data, old, settings, grader, data_flags.limit), folder / letter
+    with ExitStack() as closing:
+        plan = partial(
+            plan_for, data, old, settings, grader, data_flags.limit, unsafe_code, closing
         )
-        for side, letter in zip(fleets, "ab", strict=True)
-    ]
+        runs = [
+            side if isinstance(side, Run) else run_side(side, plan(), folder / letter)
+            for side, letter in zip(fleets, "ab", strict=True)
+        ]
     first, second = Side("A", a, runs[0]), Side("B", b, runs[1])
     left_out = pair_up(first, second, data_flags.limit)
     with writing(folder):

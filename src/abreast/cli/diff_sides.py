@@ -2,6 +2,7 @@
 
 import logging
 import re
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -15,6 +16,7 @@ from abreast.data import resolve_task
 from abreast.errors import UsageError
 from abreast.fleet import Fleet
 from abreast.fleet.settings import server_root
+from abreast.graders import CodeGrader
 from abreast.graders.registry import WITH_MODEL
 from abreast.runs import Run
 from abreast.runs.folder.schema import RECORD
@@ -78,9 +80,18 @@ def fleet_for(name: str, other: str, model: str | None, flags: FleetFlags, own: 
 
 
 def plan_for(
-    data: str | None, old: Run | None, flags: dict[str, Any], grader: str | None, limit: int | None
+    data: str | None,
+    old: Run | None,
+    flags: dict[str, Any],
+    grader: str | None,
+    limit: int | None,
+    unsafe_code: bool,
+    closing: ExitStack,
 ) -> Plan:
-    """A live side's Plan. Without --data, it repeats the task of the other side's run."""
+    """A live side's Plan. Without --data, it repeats the task of the other side's run.
+
+    `closing` gets a grader that the plan does not close itself.
+    """
     if data is None and old and old.record.data.source:
         record = old.record
         data, limit = record.data.source, limit or record.data.limit
@@ -102,6 +113,10 @@ def plan_for(
     plain = Plan(data, flags, grader=False, limit=limit)
     if any(row.later_turns for row in plain.rows):
         raise UsageError("diff compares single replies, and so cannot run rows with `turns`")
+    if unsafe_code and name == "code":
+        unsafe = CodeGrader(unsafe=True)
+        closing.callback(unsafe.close)
+        return Plan(data, flags, grader=unsafe, limit=limit)
     if grader or plain.task.grader or any(row.labels for row in plain.rows):
         return Plan(data, flags, grader=grader, limit=limit)
     return plain
