@@ -60,7 +60,7 @@ async def test_sigterm_drains(stage, serve):
     running = asyncio.create_task(stage.call(server, CHAT, chat("slow", seed=1)))
     await until(lambda: engines[0].running)
     server.process.terminate()
-    assert b"finishing 1 samples" in await server.process.stderr.readline()
+    assert b"finishing 1 sample before" in await server.process.stderr.readline()
     assert (await stage.call(server, "/health"))[0] == 503
     assert (await stage.call(server, CHAT, chat("late")))[0] == 503
     engines[0].wedged = False

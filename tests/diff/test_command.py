@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import landlockpy
 import pytest
 from playwright.async_api import async_playwright
 
@@ -123,6 +124,17 @@ async def test_a_live_side_is_asked_what_the_other_run_was(stage, data):
     assert {(r.messages[0]["content"], r.sampling.max_tokens) for r in live.requests} == {
         ("Hi.", 7)
     }
+
+
+async def test_code_runs_without_a_sandbox_only_when_told(stage, monkeypatch):
+    monkeypatch.setattr(landlockpy, "supported", lambda: False)
+    Path("code.jsonl").write_text('{"prompt": "x = 1", "test_list": ["assert x == 1"]}')
+    url = (await stage.serve(model())).url
+    command = ["diff", url, url, "--data", "code.jsonl", "--grader", "code", "--referee-rows", 0]
+    refused = await abreast(*command)
+    assert refused.status == 2 and "--unsafe-code" in refused.err
+    ended = await abreast(*command, "--unsafe-code")
+    assert ended.status == 0 and "The one row has the same score" in ended.out
 
 
 async def test_engines_by_name_take_flags_of_their_own(data):

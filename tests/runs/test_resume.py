@@ -75,7 +75,7 @@ CHANGES = {
     "the images of row 1": lambda: Path("a.png").write_bytes(png("blue")) and None,
     "the prompt of row 0": lambda: {"data": [{"prompt": "other"}]},
     "row 0 gave its place to row 'x'": lambda: {"data": [{"id": "x", "prompt": "q"}]},
-    "the data now ends after 1 rows": lambda: {"data": ["q"]},
+    "the data now ends after 1 row": lambda: {"data": ["q"]},
 }
 
 

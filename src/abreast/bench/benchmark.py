@@ -21,6 +21,7 @@ from abreast.bench.workloads import RandomPrompts, ShareGPT, TokenCounter, chat,
 from abreast.errors import AbreastError, RequestError, UsageError
 from abreast.file_hash import digest
 from abreast.model import Request, Sampling, sample_seed
+from abreast.plurals import counted
 
 _WARM_UP_TOKENS = 16
 _PROGRESS_SECONDS = 10
@@ -152,7 +153,8 @@ class Benchmark:
         budget = sum(request.sampling.max_tokens for request in requests) if forced else None
         notes = [*target.info.notes, *self._notes, *caveats(timings, result, budget)]
         if repeats:
-            notes.append(f"{repeats:,} prompts repeat earlier ones, which a cache may remember.")
+            repeated = counted(repeats, "prompt repeats", "prompts repeat")
+            notes.append(f"{repeated} earlier ones, which a cache may remember.")
         may_repeat = workload.is_repeatable and isinstance(target, ServerTarget)
         if may_repeat and result["completed"] and may_be_cached(result):
             notes.append(_WARM_CACHE)

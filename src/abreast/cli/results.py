@@ -9,6 +9,7 @@ import typer
 
 from abreast import runs
 from abreast.cli.terminal import print_line, terminal_width
+from abreast.plurals import counted
 from abreast.runs.results.wording import printable
 
 log = logging.getLogger(__name__)
@@ -69,4 +70,4 @@ def export(
     """
     run = runs.Run(folder)
     count = runs.export(run, to, min_score=min_score, best=best, drop_cut=drop_cut)
-    print_line(printable(f"Wrote {count:,} of {run.summary.samples:,} samples to {to}"))
+    print_line(printable(f"Wrote {count:,} of {counted(run.summary.samples, 'sample')} to {to}"))

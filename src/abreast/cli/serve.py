@@ -15,6 +15,7 @@ from abreast.cli.judge_flags import JudgeFlags
 from abreast.cli.model_args import MODEL_HELP
 from abreast.cli.reward_flags import EDIT_BODY_MB, RewardFlags
 from abreast.errors import AbreastError, UsageError
+from abreast.plurals import counted
 from abreast.server.settings import ServerSettings
 
 if TYPE_CHECKING:
@@ -109,7 +110,8 @@ async def _serve(service: "Service", stop: asyncio.Event) -> None:
             if loading.done():
                 loading.result()
             if not await drain(service):
-                raise AbreastError(f"{service.samples} samples were dropped at --drain-timeout")
+                samples = counted(service.samples, "sample was", "samples were")
+                raise AbreastError(f"{samples} dropped at --drain-timeout")
         finally:
             blocking.abandon(loading)
             await service.aclose()

@@ -14,6 +14,7 @@ from abreast.diff.refereeing.run import KINDS, RefereeResults, run_referee
 from abreast.diff.result import Cause, Diff, Finding, RefereeSummary, SideSummary, Verdict
 from abreast.diff.sides import SamplePair, Side, answered
 from abreast.errors import RequestError
+from abreast.plurals import counted
 
 if TYPE_CHECKING:
     from abreast.engine.referee import Referee
@@ -106,8 +107,8 @@ class Comparison:
             near_tie={kind: thresholds.NEAR_TIE * noise for kind, noise in refereed.noise.items()},
         )
         if refereed.problems:
-            count, first = len(refereed.problems), refereed.problems[0]
-            self._notes.append(f"The referee could not read {count} rows, such as {first}")
+            rows, first = counted(len(refereed.problems), "row"), refereed.problems[0]
+            self._notes.append(f"The referee could not read {rows}, such as {first}")
         if not any(sample.is_greedy for pair in self.pairs for sample in pair):
             summary.problem = "margins apply to greedy runs, and these were sampled or constrained"
             if any(sample.result.option_logprobs for pair in self.pairs for sample in pair):
@@ -190,5 +191,6 @@ def _regraded(pairs: list[SamplePair]) -> list[str]:
     """A note if equal replies got different scores."""
     scores = [(a.result.score, b.result.score) for a, b in pairs if a.text == b.text]
     count = sum(a != b for a, b in scores if None not in (a, b))
-    message = f"{count:,} equal replies have different scores, so the labels or the graders differ."
+    replies = counted(count, "equal reply has", "equal replies have")
+    message = f"{replies} different scores, so the labels or the graders differ."
     return [message] if count else []

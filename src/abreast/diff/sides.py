@@ -8,6 +8,7 @@ from abreast.diff.live import Probe, probe_request, read_probes
 from abreast.diff.result import SideId
 from abreast.errors import UsageError
 from abreast.model import Chunk, Request, Sampling
+from abreast.plurals import counted
 from abreast.runs import Run
 from abreast.runs.folder.schema import SUMMARY, Result, StoredRow
 
@@ -87,7 +88,8 @@ def pair_up(a: Side, b: Side, limit: int | None) -> list[str]:
         raise UsageError(f"{a.name} and {b.name} have no row id in common; use the same data")
     a.samples, b.samples = [first[key] for key in shared], [second[key] for key in shared]
     alone = len(first) - len(shared) + (0 if limit else len(second) - len(shared))
-    return [f"{alone:,} samples that only one side was asked are left out."] if alone else []
+    samples, verb = counted(alone, "sample"), "is" if alone == 1 else "are"
+    return [f"{samples} that only one side was asked {verb} left out."] if alone else []
 
 
 def answered(a: Side, b: Side) -> list[SamplePair]:

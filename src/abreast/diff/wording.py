@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from abreast.diff.result import Diff, Finding, Gap
+from abreast.plurals import counted
 
 _IDS_SHOWN = 12
 
@@ -29,13 +30,14 @@ def gap_answer(diff: Diff) -> str:
     if gap is None:
         return "There are no scores to compare."
     if not (gap.better_on_a or gap.better_on_b):
-        return f"No. All {gap.rows:,} rows have the same score on both sides."
+        rows = "The one row has" if gap.rows == 1 else f"All {gap.rows:,} rows have"
+        return f"No. {rows} the same score on both sides."
     low, high = (_difference(end, gap) for end in gap.interval)
     unit = " points" if gap.is_share else ""
     return (
         f"{'Yes.' if gap.real else 'No, it is within chance.'} B minus A is "
-        f"{_difference(gap.difference, gap)}{unit} over {gap.rows:,} rows (95% interval {low} to "
-        f"{high}; McNemar p = {gap.p_value:.2g})."
+        f"{_difference(gap.difference, gap)}{unit} over {counted(gap.rows, 'row')} "
+        f"(95% interval {low} to {high}; McNemar p = {gap.p_value:.2g})."
     )
 
 
@@ -67,8 +69,8 @@ def referee_answer(diff: Diff) -> str:
     ties = " and ".join(f"{tie:.2g} for {kind} rows" for kind, tie in referee.near_tie.items())
     return (
         f"{named or unnamed}. The referee, {referee.model} in {referee.dtype}, read "
-        f"{referee.rows:,} rows. A token's margin is how far its logit lies below the referee's "
-        f"choice, and it is wide above {ties}."
+        f"{counted(referee.rows, 'row')}. A token's margin is how far its logit lies below the "
+        f"referee's choice, and it is wide above {ties}."
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from abreast.model import ModelInfo, Request, Sampling
+from abreast.plurals import counted
 from abreast.runs.folder.rows import to_stored_row
 from abreast.runs.folder.run import Run
 from abreast.runs.folder.schema import REPLY_RULES
@@ -131,7 +132,8 @@ def _changed_rows(run: Run, plan: Plan) -> str:
         cause += ", or this version of abreast reads it differently"
     for position, old in enumerate(run.every_stored_row()):
         if position == len(plan.keys):
-            return "" if position == plan.rows.limit else f"the data now ends after {position} rows"
+            rows = counted(position, "row")
+            return "" if position == plan.rows.limit else f"the data now ends after {rows}"
         if plan.row_key(old) == plan.keys[position]:
             continue
         new = to_stored_row(next(islice(plan.rows, position, None)))

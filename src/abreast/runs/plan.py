@@ -19,6 +19,7 @@ from abreast.graders import Grader, GraderSpec, load_grader
 from abreast.graders.grader import capabilities_of
 from abreast.graders.label_kinds import LabelKinds
 from abreast.graders.registry import BUILTIN
+from abreast.plurals import counted
 from abreast.row import Row
 from abreast.runs.folder.rows import to_stored_row, with_tools
 from abreast.runs.folder.schema import (
@@ -160,8 +161,8 @@ class Plan:
             self.samples = self.samples or len(row.responses)
             if row.responses and len(row.responses) != self.samples:
                 raise UsageError(
-                    f"row {row.id!r} has {len(row.responses)} responses and the first row has "
-                    f"{self.samples}; give every row as many, with null for a missing one"
+                    f"row {row.id!r} has {counted(len(row.responses), 'response')} and the first "
+                    f"row has {self.samples}; give every row as many, with null for a missing one"
                 )
         return "sha256:" + everything.hexdigest()[:16]
 

@@ -14,6 +14,7 @@ from aiohttp.typedefs import Handler, Middleware
 
 from abreast.errors import UsageError, os_cause
 from abreast.fleet.settings import server_url
+from abreast.plurals import counted
 from abreast.server import admin, inference, native, weights
 from abreast.server.metrics import Metrics
 from abreast.server.service import SERVICE, Service, error_response, log_unexpected
@@ -61,7 +62,7 @@ async def drain(service: Service) -> bool:
     """Refuse new requests, and wait for the running ones. Returns False if the wait timed out."""
     service.draining = True
     if service.samples:
-        log.info("finishing %d samples before stopping", service.samples)
+        log.info("finishing %s before stopping", counted(service.samples, "sample"))
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(service.settings.drain_timeout):
             while service.samples:

@@ -6,6 +6,7 @@ from typing import Any
 
 from abreast.errors import RequestError
 from abreast.model import Message
+from abreast.plurals import counted
 
 
 def data_url(data: bytes) -> str:
@@ -66,7 +67,8 @@ def join_images(messages: list[Message], images: list[bytes]) -> list[Message]:
     contents = (turn["content"] for turn in joined if isinstance(turn.get("content"), list))
     places = [part for parts in contents for part in parts if part.get("type") == "image"]
     if len(places) != len(images):
-        raise RequestError(f"the messages have {len(places)} image parts, for {len(images)} images")
+        parts = counted(len(places), "image part")
+        raise RequestError(f"the messages have {parts}, for {counted(len(images), 'image')}")
     for part, image in zip(places, images, strict=True):
         part.update(type="image_url", image_url={"url": data_url(image)})
     return joined

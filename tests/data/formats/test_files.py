@@ -84,7 +84,7 @@ def test_a_quote_in_an_unquoted_tsv_is_text(tmp_path):
     ("name", "content", "message"),
     [
         ("a.csv", "question,answer\nq,1\nq, with a comma,2\n", "line 3: 3 cells.*has 2"),
-        ("a.csv", "question,answer\nq\n", "line 2: 1 cells"),
+        ("a.csv", "question,answer\nq\n", "line 2: 1 cell,"),
         ("a.csv", 'question,answer\nq,1\n"open,2\nq,3\n', "line 3: a quoted cell"),
         ("a.csv", "question,answer,answer\nq,1,2\n", "line 1: .*'answer' twice"),
         ("a.csv", "question,Answer,answer\nq,1,2\n", "line 2: both 'Answer' and 'answer'"),

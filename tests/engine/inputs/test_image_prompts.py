@@ -56,7 +56,7 @@ async def test_requests_do_not_change_the_default_dtype(folder_of, monkeypatch):
 async def test_bad_images_fail_alone(seeing, folder_of):
     with pytest.raises(RequestError, match="image"):
         await complete(seeing, chat("Hi", b"not a picture"))
-    with pytest.raises(RequestError, match="2 <image> markers for 1 images"):
+    with pytest.raises(RequestError, match=r"2 <image> markers for 1 image$"):
         await complete(seeing, chat("Hi <image>", tiny.picture(0)))
     async with running(folder_of("qwen3_vl")) as engine:
         with pytest.raises(RequestError, match="900x3"):

@@ -55,7 +55,7 @@ async def test_images_are_normalized_and_absent_ones_leave_no_trace(stage):
     ]
     await complete(fleet, ask("a"))
     assert "image" not in json.dumps(engine.bodies[1])
-    with pytest.raises(RequestError, match="0 image parts, for 1 images"):
+    with pytest.raises(RequestError, match=r"0 image parts, for 1 image$"):
         await complete(fleet, Request(**chat("a"), images=(file.getvalue(),)))
 
 

@@ -74,7 +74,7 @@ def test_other_weights_of_one_name_and_equal_runs_get_their_own_lines(weights):
         ({"data": ROWS[::-1]}, 40, None),
         ({"data": [*ROWS[:30], *questions(60)[50:]]}, 30, "over the 30 that they share"),
         ({"prompt_template": "Say: {prompt}"}, 40, "prompt_template: none for a; Say: {prompt}"),
-        ({"data": [ROWS[39] | {"answer": "x"}, *ROWS[:39]]}, 40, "1 rows have other labels"),
+        ({"data": [ROWS[39] | {"answer": "x"}, *ROWS[:39]]}, 40, "1 row has other labels"),
         ({"samples": 2}, 40, "samples: 1 for a; 2 for b"),
         ({"grader": lambda response: response == "yes"}, 40, "differ in grader"),
     ],

@@ -44,7 +44,7 @@ def test_a_function_gives_metrics_in_a_dict_and_a_bad_one_is_the_graders_error()
         return {"score": 1, "metrics": {"x": 2} if response == "a" else "some text"}
 
     run = abreast.grade([{"response": text} for text in ("a", "b", "nan")], grader=grader)
-    assert dict(wording.facts(run.summary))["x"] == "2, on 1 rows"
+    assert dict(wording.facts(run.summary))["x"] == "2, on 1 row"
     assert [result.score for result in run.results()] == [1, 1, None]
 
 

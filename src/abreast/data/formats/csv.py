@@ -19,6 +19,7 @@ from abreast.data.limits import (
     MAX_TABLE_ROW_LINES,
 )
 from abreast.errors import UsageError
+from abreast.plurals import counted
 
 _SEPARATORS = ",\t;|"
 
@@ -35,8 +36,9 @@ def read_csv(file: IO[str], context: ReaderContext, usual_separator: str = ",") 
         elif line > header.line and cells[: len(names)] != names:  # concatenated files repeat it
             if len(cells) < len(names) or any(cells[len(names) :]):
                 raise UsageError(
-                    f"{location}: {len(cells)} cells, but the header on line {header.line} has "
-                    f"{len(names)}. A cell that holds {separator!r} needs double quotes around it"
+                    f"{location}: {counted(len(cells), 'cell')}, but the header on line "
+                    f"{header.line} has {len(names)}. A cell that holds {separator!r} needs "
+                    "double quotes around it"
                 )
             yield location, {key: cell for key, cell in zip(names, cells, strict=False) if key}
 

@@ -85,6 +85,8 @@ def best_hypothesis(replies: list[RefereedReply], hypotheses: list[Hypothesis]) 
     if after > _MAX_UNEXPLAINED * before:
         return None
     share = f"{1 - after / before:.0%}"
+    if len(worst) == 1:
+        return f"Read {best.description}, its worst row loses {share} of its margins."
     return f"Read {best.description}, its worst {len(worst)} rows lose {share} of their margins."
 
 

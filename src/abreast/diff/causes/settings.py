@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 from abreast.diff.result import Cause, Finding, SideId
 from abreast.diff.sides import SamplePair, SideSample, common_prefix_length
 from abreast.model import Sampling
+from abreast.plurals import counted
 from abreast.row import turn_text
 from abreast.runs import Run
 
@@ -31,7 +32,8 @@ def differing_requests(pairs: list[SamplePair]) -> Iterator[Finding]:
         found = [(a, difference) for a, b in diverged if (difference := compare(a, b))]
         if found:
             sample, (detail, side) = min(found, key=lambda one: one[0].prompt_tokens or 0)
-            message = f"The sides were not asked the same in {len(found):,} samples: {detail}."
+            samples = counted(len(found), "sample")
+            message = f"The sides were not asked the same in {samples}: {detail}."
             yield Finding(
                 cause=cause, side=side, evidence=[message], advice=_ADVICE, row=sample.row.id
             )

@@ -21,6 +21,7 @@ from abreast.engine_settings import EngineSettings
 from abreast.errors import RequestError
 from abreast.images import OutOfMemory
 from abreast.model import Request
+from abreast.plurals import counted
 
 _RECENT_PROMPTS = 64  # are cached, since the samples of one prompt arrive close together
 _GEMMA4_IMAGE_TOKENS = 1120  # the largest `max_soft_tokens` that its processor takes
@@ -83,8 +84,8 @@ class ImagePromptBuilder:
             )
         if (markers := text.count(self._processor.image_token)) != images:
             raise RequestError(
-                f"the prompt has {markers} {self._processor.image_token} markers "
-                f"for {images} images"
+                f"the prompt has {counted(markers, self._processor.image_token + ' marker')} "
+                f"for {counted(images, 'image')}"
             )
         token = getattr(self._checkpoint.model.config, "image_token_id", None)
         name = token and self._checkpoint.tokenizer.convert_ids_to_tokens(token)

@@ -12,6 +12,7 @@ from abreast.engine.scheduling.sequence import Prompt
 from abreast.engine_settings import EngineSettings
 from abreast.errors import RequestError
 from abreast.model import Request
+from abreast.plurals import counted
 
 
 class PromptBuilder:
@@ -80,7 +81,8 @@ class PromptBuilder:
         messages = request.messages or []
         prompt_size.check_messages(messages, self.context)
         if (parts := image_parts(messages)) != len(request.images):
-            raise RequestError(f"the messages place {parts} images, not {len(request.images)}")
+            placed = counted(parts, "image")
+            raise RequestError(f"the messages place {placed}, not {len(request.images)}")
         if request.tools and request.tool_choice != "none":
             self._template.check_tools()
         if request.reasoning_effort:

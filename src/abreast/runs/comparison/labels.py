@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from abreast.file_hash import digest
+from abreast.plurals import counted
 from abreast.runs.comparison.scores import ScoredRun, same_rows, same_scale
 from abreast.runs.folder.schema import Summary
 
@@ -140,7 +141,8 @@ def _row_notes(first: ScoredRun, run: ScoredRun) -> Iterator[str]:
                 "they share"
             )
         if relabelled := sum(a.label != b.label for a, b in pairs):
-            yield f"{relabelled:,} rows have other labels for {run.model} than for {first.model}"
+            rows = counted(relabelled, "row has", "rows have")
+            yield f"{rows} other labels for {run.model} than for {first.model}"
     if not same_scale(first, run):
         yield f"{first.model} and {run.model} are scored on different scales"
 

@@ -2,6 +2,7 @@
 
 import re
 
+from abreast.plurals import counted
 from abreast.runs.folder.schema import Agreement, Estimate, Summary
 
 
@@ -26,14 +27,16 @@ def facts(summary: Summary) -> list[tuple[str, str]]:
         lines += [("majority vote", estimate(s.majority, is_percent(s)))] if s.majority else []
         lines.append(("grader", s.grader + " (inferred from the labels)" * s.grader_inferred))
     right = f", {s.correct:,} right" if s.correct is not None and s.scored else ""
-    lines.append(("samples", f"{s.samples:,} from {s.rows:,} rows{right}"))
+    lines.append(("samples", f"{s.samples:,} from {counted(s.rows, 'row')}{right}"))
     left_out = ", left out of the score" if s.grader else ""
     counts = [
         ("cut off", s.cut, "reached the token limit"),
         ("failed", s.failed, "got no reply" + left_out),
     ]
     if s.out_of_turns or s.turns > s.samples - s.failed:
-        lines.append(("episodes", f"{s.turns:,} turns, {s.tool_calls:,} tool calls"))
+        lines.append(
+            ("episodes", f"{counted(s.turns, 'turn')}, {counted(s.tool_calls, 'tool call')}")
+        )
         counts.append(("out of turns", s.out_of_turns, "were stopped by --max-turns"))
     elif s.turns:
         lines.append(("tool calls", f"{s.tool_calls:,}"))
@@ -46,7 +49,9 @@ def facts(summary: Summary) -> list[tuple[str, str]]:
         rate += f", {s.tokens_per_step:.2f} a step" if s.tokens_per_step else ""
         lines.append(("tokens", f"{s.prompt_tokens:,} in, {s.completion_tokens:,} out{rate}"))
     if s.reused:
-        lines.append(("resumed", f"{s.reused:,} samples reused, {s.generated:,} generated"))
+        lines.append(
+            ("resumed", f"{counted(s.reused, 'sample')} reused, {s.generated:,} generated")
+        )
     return lines
 
 
@@ -56,7 +61,7 @@ def remarks(summary: Summary) -> list[str]:
     if summary.reduced_budget:
         lines.append(
             f"The output budget (max tokens) was reduced to fit the context for "
-            f"{summary.reduced_budget:,} of {summary.samples:,} samples."
+            f"{summary.reduced_budget:,} of {counted(summary.samples, 'sample')}."
         )
     if summary.score_if_missing_are_zero is not None and summary.scored < summary.samples:
         floor = number(summary.score_if_missing_are_zero, is_percent(summary))
@@ -82,7 +87,7 @@ def _score(s: Summary) -> str:
 def _metric(value: Estimate, summary: Summary) -> str:
     """A metric need not have the score's scale, nor come with every row."""
     is_proportion = all(0 <= end <= 1 for end in value.interval or [value.score])
-    rows = f", on {value.rows:,} rows" if value.rows < summary.rows else ""
+    rows = f", on {counted(value.rows, 'row')}" if value.rows < summary.rows else ""
     return estimate(value, is_proportion and is_percent(summary)) + rows
 
 
