@@ -1,9 +1,7 @@
 """Runs a step through the model, with all its tokens packed in one row and a paged KV cache."""
 
 from array import array
-from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -26,18 +24,16 @@ from abreast.engine.runners.batch import (
     unpack,
     unpack_parts,
 )
-from abreast.engine.runners.cuda_graphs import BUCKETS, GraphPool, padded_tokens, waits_for_device
+from abreast.engine.runners.cuda_graphs import BUCKETS, GraphPool, waits_for_device
 from abreast.engine.runners.image_embeddings import ImageEmbeddings
 from abreast.engine.runners.page_table import PageTable
+from abreast.engine.runners.shapes import BatchShapes
 from abreast.engine.scheduling.page_allocator import PAGE, SCRATCH_PAGE
 from abreast.engine.scheduling.plan import DraftPlan, Piece, StepPlan
 from abreast.engine.scheduling.scheduler import SchedulerLimits
 from abreast.engine.scheduling.sequence import Prompt, Sequence
 
-_SPLIT_SEQUENCES = 256  # more fill a GPU without splitting their rows
-_SPLIT_CELLS = 2**26  # a step's tokens times its split context, which set the memory for splitting
 _CPU_SIZES = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48, 64, 80, 96, 128)
-_FEW_TOKENS = 96  # a step of up to these gains nothing from the decoding tile
 
 
 class PagedRunner:
@@ -71,17 +67,16 @@ class PagedRunner:
         self._rope_shifts = np.zeros(slots, np.int32)
         self._graphs: dict[BatchShape, tuple[torch.cuda.CUDAGraph, Tensor]] = {}
         self._graph_input = torch.empty(0)
-        self._graph_rows = self._drafted_step_tokens = 0
-        self._tile = 1
+        self._shapes = BatchShapes(slots, context, bool(states), self._kernels.SEGMENT)
         self._steps: Iterator[Tensor] = iter(())
 
     def set_tile(self) -> None:
         """Choose the tokens in an attention tile. Call it once the cache knows every layer."""
         group = max(one.spec.heads // one.spec.kv_heads for one in self.cache.layers.values())
-        self._tile = self._kernels.tile_tokens(group)
+        self._shapes.tile = self._kernels.tile_tokens(group)
         self.longest_draft = LONGEST_DRAFT
         if self._device.type == "cuda":  # there a token and its draft share one tile
-            self.longest_draft = min(LONGEST_DRAFT, self._tile - 1)
+            self.longest_draft = min(LONGEST_DRAFT, self._shapes.tile - 1)
 
     def step_sizes(self, most: int) -> list[int]:
         """The numbers of tokens that drafts may fill a step to."""
@@ -94,11 +89,11 @@ class PagedRunner:
         self._table.update(plan)
         for piece in plan.pieces:
             self._rope_shifts[piece.sequence.slot] = piece.sequence.prompt.rope_shift
-        shape = self._shape(plan)
-        padded = self._padded(shape)
+        shape = self._shapes.of(plan)
+        padded = self._shapes.padded(shape)
         graphed = not eager and padded in self._graphs
         width = padded.tokens if graphed else shape.tokens
-        arrays = pack(plan, width, self._tile, self._table, self._rope_shifts)
+        arrays = pack(plan, width, self._shapes.tile, self._table, self._rope_shifts)
         if self.states:
             self.states.copy(plan.copies)
             pack_parts(plan, arrays)
@@ -120,11 +115,11 @@ class PagedRunner:
         return {"graph_steps": self._graph_steps, "images_encoded": encoded}
 
     def capture_graphs(self, limits: SchedulerLimits) -> bool:
-        self._graph_rows, self._drafted_step_tokens = limits.logit_rows, limits.drafted_step_tokens
+        self._shapes.logit_rows = limits.logit_rows
+        self._shapes.drafted_step_tokens = limits.drafted_step_tokens
         self._graph_input = self.latest.new_zeros(packed_length(BUCKETS[-1]))
-        buckets = BUCKETS[: bisect_left(BUCKETS, limits.step_tokens) + 1]
-        shapes = {shape for tokens in buckets for shape in self._shapes_of_size(tokens)}
-        smallest = self._padded(BatchShape(1, 1, 1))
+        shapes = self._shapes.for_graphs(limits.step_tokens)
+        smallest = self._shapes.padded(BatchShape(1, 1, 1))
         if waits_for_device(partial(self._run, self._graph_input, smallest)):
             return False
         pool = GraphPool()
@@ -170,49 +165,6 @@ class PagedRunner:
             graph.replay()
             self._graph_steps += 1
             yield logits
-
-    def _shape(self, plan: StepPlan) -> BatchShape:
-        tokens, pieces = plan.tokens, plan.pieces
-        tiles = len(plan.slots) + sum(-(-(one.end - one.start) // self._tile) for one in pieces)
-        lasts = plan.drafts.lasts if plan.drafts else plan.positions
-        longest = max([int(lasts.max(initial=0)) + plan.steps, *(one.end for one in pieces)])
-        rows = max(1, plan.logit_rows)
-        parts = len(plan.slots) + len(pieces)
-        pages = len(plan.slots) + sum(one.pages for one in pieces)
-        attention = self._attention(tokens, parts, longest, not (pieces or plan.drafted))
-        one_page = bool(self.states) and not pieces
-        return BatchShape(tokens, rows, tiles, *attention, parts, pages, one_page)
-
-    def _attention(
-        self, tokens: int, sequences: int, longest: int, single: bool
-    ) -> tuple[int, bool]:
-        """A step's `split_context` and `decoding`. With `single`, each sequence has one token."""
-        segment, padded = self._kernels.SEGMENT, padded_tokens(tokens)
-        reach = min(self.context, _SPLIT_CELLS // padded)
-        small = padded <= max(_SPLIT_SEQUENCES, self._drafted_step_tokens)
-        if segment and segment < longest <= reach and small and sequences <= _SPLIT_SEQUENCES:
-            return reach, False
-        return 0, single and tokens > _FEW_TOKENS
-
-    def _shapes_of_size(self, tokens: int) -> Iterator[BatchShape]:
-        """Every padded shape that a step of so many tokens can have."""
-        decodes = tokens <= padded_tokens(len(self.latest))
-        drafts = tokens <= self._drafted_step_tokens
-        hybrid = bool(self.states)
-        kinds = {(False, False), (decodes, hybrid and decodes), (False, hybrid and drafts)}
-        for single, one_page in kinds:
-            for longest in (1, min(self.context, self._kernels.SEGMENT + 1)):
-                attention = self._attention(tokens, 1, longest, single)
-                yield self._padded(BatchShape(tokens, 0, 0, *attention, one_page=one_page))
-
-    def _padded(self, shape: BatchShape) -> BatchShape:
-        tokens = padded_tokens(shape.tokens)
-        tiles = min(tokens, tokens // self._tile + len(self.latest))  # a sequence has one short one
-        rows = tokens if tokens <= self._drafted_step_tokens else min(tokens, self._graph_rows)
-        parts = min(tokens, len(self.latest))
-        # A part may start and end within a page.
-        pages = parts if shape.one_page else min(tokens, tokens // PAGE + 2 * parts)
-        return replace(shape, tokens=tokens, logit_rows=rows, tiles=tiles, parts=parts, pages=pages)
 
     def _run(self, packed: Tensor, shape: BatchShape) -> Tensor:
         batch = unpack(packed, shape, self._table, self.cache)
