@@ -196,7 +196,7 @@ def run_large(options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=PARTS, help=f"any of {', '.join(PARTS)}")
-    parser.add_argument("--rounds", type=int, default=3, help="of each update, and of sleep")
+    parser.add_argument("--rounds", type=int, default=4, help="of each update, and of sleep")
     parser.add_argument("--reward-rounds", type=int, default=2)
     parser.add_argument("--texts", type=int, default=512)
     parser.add_argument(

@@ -7,7 +7,7 @@ import copy
 import json
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import groupby
 from pathlib import Path
@@ -34,8 +34,11 @@ _DTYPES = {
 }  # fmt: skip
 
 
-def save_weights(source: Any, folder: Path) -> None:
-    """Save a model, a dict of tensors by name, or (name, tensor) pairs. Raises UsageError."""
+def save_weights(source: Any, folder: Path, create: Callable[[Path, int], None]) -> None:
+    """Save a model, a dict of tensors by name, or (name, tensor) pairs. Raises UsageError.
+
+    `create` makes each file, given its path and size.
+    """
     if isinstance(source, nn.Module):
         tensors = _model_tensors(source)
     elif isinstance(source, Mapping):
@@ -49,7 +52,7 @@ def save_weights(source: Any, folder: Path) -> None:
         writing: deque[Future[None]] = deque()
         for number, shard in enumerate(_shards(tensors)):
             files |= dict.fromkeys(shard, name := f"model-{number:05}.safetensors")
-            writing.append(threads.submit(_write, shard, folder / name))
+            writing.append(threads.submit(_write, shard, folder / name, create))
             if len(writing) > _THREADS:  # merged tensors take memory until they are written
                 writing.popleft().result()
         for written in writing:
@@ -172,7 +175,7 @@ def _ready(shard: dict[str, Tensor]) -> dict[str, Tensor]:
     return shard
 
 
-def _write(shard: dict[str, Tensor], path: Path) -> None:
+def _write(shard: dict[str, Tensor], path: Path, create: Callable[[Path, int], None]) -> None:
     """Write a safetensors file. The library would copy from a GPU without pinned memory."""
     header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
     ordered, end = sorted(shard.items(), key=lambda pair: -pair[1].itemsize), 0  # for alignment
@@ -186,7 +189,8 @@ def _write(shard: dict[str, Tensor], path: Path) -> None:
         }
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
-    with path.open("wb") as file:
+    create(path, 8 + len(text) + end)
+    with path.open("r+b") as file:
         file.write(len(text).to_bytes(8, "little") + text)
         for _, tensor in ordered:
             for piece in (

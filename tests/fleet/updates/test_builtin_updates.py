@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+from pathlib import Path
 
 import peft
 import pytest
@@ -63,6 +64,25 @@ async def test_replies_under_way_keep_the_old_weights_and_later_ones_get_the_new
     info = await fleet.info()
     assert (info.name, info.fingerprint) == (first, locate(new).fingerprint())
     assert (await fleet.counters())["restarts"] == 0
+
+
+async def test_an_earlier_copy_is_written_over_and_leaves_nothing_of_itself(fleet, first, tmp_path):
+    model, wide = hf.AutoModelForCausalLM.from_pretrained(first), tmp_path / "wide"
+    shutil.copytree(first, wide)
+    (wide / "added_tokens.json").write_text("{}")
+    narrow = trained(first, tmp_path / "narrow")
+    hf.AutoModelForCausalLM.from_pretrained(narrow, dtype="bfloat16").save_pretrained(narrow)
+    for source in (wide, model):
+        await fleet.aupdate_weights(source)
+        if source is wide:
+            written = (fleet.updated_weights.folder / "model.safetensors").open("rb")
+    await fleet.aupdate_weights(narrow)
+    with written:
+        assert written.read() == Path(narrow, "model.safetensors").read_bytes()
+    assert locate(str(fleet.updated_weights.folder)).fingerprint() == locate(narrow).fingerprint()
+    await fleet.aupdate_weights(model.bfloat16())  # over the float32 files of its last update
+    assert await outputs(fleet) == await fresh_outputs(first)
+    await until(lambda: len(list(fleet.updated_weights.folder.parent.iterdir())) == 2)
 
 
 async def test_a_model_its_tensors_and_an_adapter_equal_their_saved_forms(

@@ -4,6 +4,7 @@ import logging
 import mmap
 import os
 import shutil
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
@@ -22,14 +23,20 @@ _warn_once = cache(logging.getLogger(__name__).warning)
 
 
 def take_snapshot(
-    source: object, folder: Path, version: int | str, settings: FleetSettings, now: Weights | None
+    source: object,
+    folder: Path,
+    version: int | str,
+    settings: FleetSettings,
+    now: Weights | None,
+    spare: Path | None,
 ) -> Weights:
     """Copy a folder's files, or write a model's tensors, into the empty `folder`.
 
     `settings` and `now` say which model the fleet has. It supplies a config or a tokenizer that
-    the source lacks. Raises UsageError.
+    the source lacks. `spare` is an earlier copy, whose files may be written over. Raises
+    UsageError.
     """
-    copy, hashes = Source(str(folder), folder), {}
+    copy, hashes, create = Source(str(folder), folder), {}, partial(_create, spare)
     name = (
         os.path.normpath(os.path.expanduser(source))
         if isinstance(source, str | os.PathLike)
@@ -37,11 +44,11 @@ def take_snapshot(
     )
     try:
         if name:
-            hashes = _copy_checkpoint(Source(name, Path(name)), folder)
+            hashes = _copy_checkpoint(Source(name, Path(name)), folder, create)
         else:
             from abreast.trainer_weights import save_weights  # it imports torch
 
-            save_weights(source, folder)
+            save_weights(source, folder, create)
         if not (_is_adapter(copy) or settings.url):
             _complete(copy, settings, now)
     except OSError as error:
@@ -86,7 +93,21 @@ def _check_config(source: object, folder: Path) -> None:
         )
 
 
-def _copy_checkpoint(source: Source, folder: Path) -> dict[Path, str]:
+def _create(spare: Path | None, file: Path, size: int) -> None:
+    """Make a file of this size, out of the spare copy's file of the same name if there is one.
+
+    Its pages are already in memory, so it is written several times faster than a new file.
+    """
+    file.parent.mkdir(exist_ok=True)
+    if spare and (spare / file.name).is_file():
+        (spare / file.name).rename(file)
+    with file.open("ab") as opened:
+        opened.truncate(size)
+
+
+def _copy_checkpoint(
+    source: Source, folder: Path, create: Callable[[Path, int], None]
+) -> dict[Path, str]:
     """Copy a checkpoint's files into `folder`, and return the hash of each copy.
 
     The originals are hashed while they are copied, and their hashes may already be cached.
@@ -97,8 +118,9 @@ def _copy_checkpoint(source: Source, folder: Path) -> dict[Path, str]:
         with CheckpointFiles(source).unchanged(), ThreadPoolExecutor() as threads:
             check_safetensors(source)
             copies = {file: folder / file.relative_to(source.folder) for file in source.files()}
-            if (size := sum(map(os.path.getsize, copies))) > shutil.disk_usage(folder).free:
-                raise OSError(f"it lacks room for {size / 1e9:.1f} GB")
+            for file, copy in copies.items():
+                create(copy, file.stat().st_size)
+            _require_room(list(copies.values()), folder)
             hashes = threads.map(file_hash, copies)
             pieces = [piece for pair in copies.items() for piece in _pieces(*pair)]
             list(threads.map(lambda copy_piece: copy_piece(), pieces))
@@ -107,11 +129,18 @@ def _copy_checkpoint(source: Source, folder: Path) -> dict[Path, str]:
         raise UsageError(str(changed)) from None
 
 
+def _require_room(files: list[Path], folder: Path) -> None:
+    """Check for the blocks that the files still lack. A full disk would kill a mapped write."""
+    stats = [file.stat() for file in files]
+    if (
+        sum(max(0, one.st_size - 512 * one.st_blocks) for one in stats)
+        > shutil.disk_usage(folder).free
+    ):
+        raise OSError(f"it lacks room for {sum(one.st_size for one in stats) / 1e9:.1f} GB")
+
+
 def _pieces(file: Path, copy: Path) -> list[partial[None]]:
-    size = file.stat().st_size
-    copy.parent.mkdir(exist_ok=True)
-    with copy.open("wb") as empty:
-        empty.truncate(size)
+    size = copy.stat().st_size
     return [
         partial(_copy_piece, file, copy, at, min(_PIECE, size - at))
         for at in range(0, size, _PIECE)

@@ -30,6 +30,7 @@ class Updater:
         self._admission, self._gate = admission, gate
         self._copies: Copies | None = None
         self._removing: asyncio.Future[None] | None = None
+        self._spare: Weights | None = None  # the copy before the current one, to be written over
         self._applied = 0
 
     async def copy(self, source: object, version: int | str | None) -> Weights:
@@ -45,8 +46,10 @@ class Updater:
         if self._removing:
             await asyncio.shield(self._removing)
         self._copies = self._copies or Copies()
+        spare, self._spare, folder = self._spare, None, self._copies.new_folder()
+        unused = spare.folder if spare and spare not in self._weights_in_use() else None
         try:
-            return await asyncio.to_thread(self._copy, source, self._copies.new_folder(), version)
+            return await asyncio.to_thread(self._copy, source, folder, version, unused)
         except BaseException:
             self._remove_unused()
             raise
@@ -64,6 +67,8 @@ class Updater:
                         admission.expect(old, proven=True)
                     await asyncio.gather(*(one.restart_if_behind() for one in self._replicas))
             self._applied += 1
+            if capabilities(admission.info.engine).native:  # others may still map its files
+                self._spare = old
         except AbreastError as error:
             raise _naming_source(error, new.folder, new.source) from None
         finally:
@@ -74,9 +79,11 @@ class Updater:
             copies, self._copies = self._copies, None
             copies.close()  # not on a thread, since none can start while Python exits
 
-    def _copy(self, source: object, folder: Path, version: int | str) -> Weights:
+    def _copy(
+        self, source: object, folder: Path, version: int | str, spare: Path | None
+    ) -> Weights:
         settings, now = self._settings, self._admission.weights
-        new = take_snapshot(source, folder, version, settings, now)
+        new = take_snapshot(source, folder, version, settings, now, spare)
         if capabilities(self._admission.info.engine).native or new.is_adapter:
             return new
         files = None if settings.url else find_files(settings)
@@ -97,9 +104,12 @@ class Updater:
         failure = "no replica took the new weights"
         await wait_until(lambda: self._admission.weights_proven, self._replicas, failure)
 
+    def _weights_in_use(self) -> list[Weights | None]:
+        """The fleet's, and any older ones that a replica is still starting on."""
+        return [self._admission.weights, *(replica.weights for replica in self._replicas)]
+
     def _remove_unused(self) -> None:
-        """Remove old copies, except one that a replica is still starting on."""
-        used = [self._admission.weights, *(replica.weights for replica in self._replicas)]
+        used = [*self._weights_in_use(), self._spare]
         if self._copies:
             unused = self._copies.others({weights.folder for weights in used if weights})
             self._removing = asyncio.ensure_future(asyncio.to_thread(remove, unused))
