@@ -142,6 +142,7 @@ async def test_a_checkpoint_that_does_not_fit_is_refused_and_changes_nothing(fol
         "lacks 1 of the model's weights": lambda tensors: tensors.pop(last),
         "no place for, such as extra": lambda tensors: tensors.update(extra=torch.ones(1)),
         rf"{last} .* has the shape \[3, 4\]": lambda t: t.update({last: torch.ones(3, 4)}),
+        f"{last} .* holds NaN": lambda tensors: tensors[last].fill_(torch.nan),
     }
     folders = {
         message: trained(folder_of("llama"), tmp_path / str(number), change)

@@ -186,3 +186,12 @@ def test_an_untrained_adapter_gets_a_note_and_an_empty_one_is_refused(folder, tm
     safetensors.torch.save_file({}, tmp_path / "adapter" / "adapter_model.safetensors")
     with pytest.raises(UsageError, match=r"LoRA adapter.*holds no weights"):
         load(tmp_path / "adapter")
+
+
+def test_an_adapter_whose_training_diverged_is_refused_by_name(folder, tmp_path):
+    model = train(folder, tmp_path / "adapter")
+    for weight in filter(lambda weight: weight.requires_grad, model.parameters()):
+        weight.data.fill_(torch.nan)
+    model.save_pretrained(tmp_path / "adapter")
+    with pytest.raises(UsageError, match=r"q_proj.weight of .*/adapter holds NaN"):
+        load(tmp_path / "adapter")

@@ -21,7 +21,12 @@ from abreast.engine.checkpoint.lora import merge_lora
 from abreast.engine.checkpoint.reward_head import is_reward_model
 from abreast.engine.checkpoint.stops import find_stops
 from abreast.engine.checkpoint.tokenizer import Preprocessors
-from abreast.engine.checkpoint.weights import copy_mapped_weights, load_model, reads_images
+from abreast.engine.checkpoint.weights import (
+    check_not_diverged,
+    copy_mapped_weights,
+    load_model,
+    reads_images,
+)
 from abreast.engine.device import choose_device
 from abreast.engine.vocabulary import Vocabulary
 from abreast.engine_settings import EngineSettings
@@ -150,9 +155,11 @@ def _load_weights(
 ) -> Any:
     with naming_unknown_rope(config):
         model = load_model(files.base, config, settings, findings, on_host)
+    check_not_diverged(model, files.base.name)
     for adapter in files.adapters:
         with _usage_errors(f"the LoRA adapter {adapter.name}"):
             model = merge_lora(model, adapter, choose_device(settings), findings)
+        check_not_diverged(model, adapter.name)
     model.eval().requires_grad_(False)
     if not on_host:
         copy_mapped_weights(model)

@@ -97,6 +97,16 @@ def _load_expanded(
     return kind.from_pretrained(None, state_dict=weights, generation_config=generation, **options)
 
 
+def check_not_diverged(model: Any, name: str) -> None:
+    """Raise UsageError if training has left the weights NaN.
+
+    Only each tensor's first row is read, since an update has no time for a pass over all of them.
+    """
+    for key, weight in model.named_parameters():
+        if weight.numel() and weight[(0,) * (weight.dim() - 1)].isnan().any():
+            raise UsageError(f"{key} of {name} holds NaN: has the training diverged?")
+
+
 def copy_mapped_weights(model: Any) -> None:
     """Copy the weights that are memory-mapped, which would change with their file."""
     for tensor in chain(model.parameters(), model.buffers()):
