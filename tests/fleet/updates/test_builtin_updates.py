@@ -178,6 +178,17 @@ async def test_a_sleeping_fleet_refuses_requests_and_wakes_as_it_was(fleet):
     assert (await fleet.counters())["restarts"] == 0
 
 
+async def test_an_update_wakes_a_fleet_unless_it_is_refused(fleet, first, tmp_path):
+    short = trained(first, tmp_path / "short", lambda tensors: tensors.pop("model.norm.weight"))
+    await fleet.asleep()
+    with pytest.raises(UsageError, match="lacks 1 of the model's weights"):
+        await fleet.aupdate_weights(short)
+    assert {worker.state for worker in fleet.workers()} == {"asleep"}
+    await fleet.aupdate_weights(first)
+    assert await outputs(fleet) == await fresh_outputs(first)
+    assert (await fleet.counters())["restarts"] == 0
+
+
 async def test_only_its_fleet_may_change_a_replica(fleet, stage):
     command = {"key": "", "action": "sleep"}
     assert (await stage.call(fleet.workers()[0], "/abreast/control", command))[0] == 403

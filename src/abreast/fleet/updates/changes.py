@@ -32,9 +32,14 @@ class Changes:
     async def update_weights(self, source: object, version: int | str | None) -> int | str:
         began = time.monotonic()
         new = await self._updater.copy(source, version)
-        copied = time.monotonic()
+        copied, was_asleep = time.monotonic(), self._gate.asleep
         await self.wake()
-        await _to_its_end(lambda: self._updater.apply(new))
+        try:
+            await _to_its_end(lambda: self._updater.apply(new))
+        except AbreastError:
+            if was_asleep:  # a trainer that goes on after the error counts on the memory
+                await self.sleep()
+            raise
         seconds = copied - began, time.monotonic() - copied
         log.info("weight version %s: copied in %.2f s, loaded in %.2f s", new.version, *seconds)
         return new.version
