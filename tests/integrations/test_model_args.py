@@ -180,7 +180,8 @@ async def test_every_command_takes_it_and_flags_win(fleets, command):
     settings, said = await fleets(*command, *flags)
     assert (settings.model, settings.replicas) == ("M", 2)
     assert (settings.dtype, settings.max_context) == ("auto", 99)
-    assert settings.engine_options() == {"memory-fraction": 0.8, "step-tokens": 64}
+    undrafted = {"speculate": False} if command[0] == "bench" else {}
+    assert settings.engine_options() == {"memory-fraction": 0.8, "step-tokens": 64} | undrafted
     assert ("temperature, top_p in the model's arguments" in said) == (command[0] == "serve")
 
 
