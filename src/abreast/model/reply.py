@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -64,7 +65,7 @@ class Chunk(Struct, kw_only=True, omit_defaults=True):
         finish_reason: "stop" or "length" in a stream's last chunk, and None before it.
         prompt_tokens, completion_tokens, cached_tokens: Counts for the whole reply.
         accepted_tokens: How many of its tokens the builtin engine took from drafts, without a step
-            of their own. Like `cached_tokens`, it depends on what else the replica runs.
+            of their own. It depends on timing, so `==` ignores it.
         prompt_token_ids: Set if `Request.return_prompt_token_ids` asked for them.
         prompt_text: Those ids decoded, with their special tokens.
         prompt_logprobs: One for each token of the prompt, from `Request.prompt_logprobs_from`.
@@ -97,6 +98,12 @@ class Chunk(Struct, kw_only=True, omit_defaults=True):
     replica: int | None = None
     weight_version: int | str | None = None
     scores: list[float] | None = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Chunk) and _compared(self) == _compared(other)
+
+    def __ne__(self, other: object) -> bool:  # msgspec's own would compare every field
+        return not self == other
 
     @property
     def content(self) -> str:
@@ -133,6 +140,7 @@ def fold(chunks: Sequence[Chunk]) -> Chunk:
     return whole
 
 
+_compared = attrgetter(*(set(Chunk.__struct_fields__) - {"accepted_tokens"}))
 _JOINED = {"text", "token_ids", "logprobs", "reasoning", "parsed_content", "tool_calls"}
 _LAST_VALUE_WINS = set(Chunk.__struct_fields__) - _JOINED
 

@@ -66,6 +66,19 @@ async def test_a_draft_that_runs_past_a_stop_or_a_budget_adds_nothing(folder_of)
     assert sum(one.accepted_tokens for one in replies) > len(replies)
 
 
+async def test_a_drafted_reply_equals_a_plain_one(folder_of):
+    request = chat("Hello", max_tokens=40, ignore_eos=True, temperature=1, logprobs=0)
+    async with running(folder_of("llama"), speculate=False) as engine:
+        [plain] = await answers(engine, [request])
+    async with running(folder_of("llama")) as engine:
+        force_drafts(engine, [request], [plain], RIGHT)
+        [drafted] = await answers(engine, [request])
+    assert drafted.accepted_tokens and not plain.accepted_tokens
+    assert (drafted == plain, drafted != plain) == (True, False)
+    other = replace(plain, finish_reason="stop")
+    assert (drafted == other, drafted != other) == (False, True)
+
+
 async def test_bench_measures_without_it(folder_of):
     flags = "--input-len", 40, "--output-len", 200, "--num-prompts", 1, "--dtype", "float32"
     ended = await command("bench", folder_of("llama"), "--json", *flags)
