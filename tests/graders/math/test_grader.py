@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from abreast import AbreastError, Request, Response, Row, load_grader
+from abreast.graders.math.workers import WorkerPool
 
 
 def row(label):
@@ -158,6 +159,14 @@ async def test_no_answer(math, response):
 async def test_equal_answers_vote_together(math):
     scores = [await math.grade(row("1"), box(a)) for a in ("0.5", r"\frac{2}{4}", "x=1/2")]
     assert {score.canonical for score in scores} == {"1/2"}
+
+
+async def test_a_decimal_of_thousands_of_places_needs_no_worker(math, monkeypatch):
+    monkeypatch.setattr(WorkerPool, "call", None)
+    reply = Response("The answer is 0." + "3" * 3900)
+    scores = [await math.grade(row(label), reply) for label in ("1/3", "8", "0.3")]
+    assert [score.value for score in scores] == [1, 0, 0]
+    assert all(len(score.canonical) <= 200 for score in scores)
 
 
 def test_any_thread_may_grade(math):

@@ -71,7 +71,7 @@ class Comparison:
             else:
                 hard.append(label.latex)
         if number and (is_right or not hard):
-            return is_right, str(number.value)
+            return is_right, str(number.value)[:200]  # as long as a worker's
         is_equal, canonical = await self._workers.call("compare", hard, formula.latex)
         return is_equal, canonical
 

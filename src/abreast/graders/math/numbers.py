@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from abreast.graders.math.formula import Formula
 
-_DIGITS = r"(?:\d{1,60}(?:\.\d{0,60})?|\.\d{1,60})"
+# A model may repeat a decimal's period for thousands of places. `int` takes 4,300 digits.
+_DIGITS = r"(?:\d{1,60}(?:\.\d{0,4000})?|\.\d{1,4000})"
 _NUMBER = re.compile(
     rf"(?P<sign>[-+]?) ?(?:(?P<top>{_DIGITS})(?: ?/ ?(?P<bottom>{_DIGITS}))?"
     r"|\\frac(?:\{(?P<over>-?\d{1,60})\}\{(?P<under>\d{1,60})\}|(?P<a>\d)(?P<b>\d)))(?P<percent>\\%)?",
