@@ -14,6 +14,8 @@ def replies(text):
 # With the options METALS.
 RIGHT_CHOICES = {
     "C": replies(r"""
+        C¶¶Question: Which one burns?¶A. Wood¶B. Glass¶Answer: A
+        The least likely answer is C.
         {"answer": "C", "why": "The answer is A only for insulators."}
         {'answer': 'C'}
         {answer: C}
@@ -224,6 +226,12 @@ WRONG_CHOICES = {
     # Each label is one that a careless reading would find.
     "C": replies(r"""
         Answer: C is wrong, so D.
+        Answer: B¶Alternative answer: C
+        Best answer: B¶Backup answer: C
+        Answer: B¶¶The second best answer is C.
+        The answer is B. The next most likely answer is \boxed{C}.
+        The answer is B.¶¶However, if it is wet, the answer is C.
+        The answer is B.¶¶Question: Which one is a metal?¶Answer: C
         The answer is C or something else.
         The answer is anything but C.
         The answer is C or another option.
@@ -354,6 +362,15 @@ WRONG_CHOICES = {
 
 RIGHT_MATH = {
     "18": replies(r"""
+        The answer is 20. But wait, if she keeps two, the answer is 18.
+        A side is \boxed{3}. If we multiply that by 6, we get \boxed{18}.
+        The answer is \boxed{18}. A common mistake is to get \boxed{20}.
+        The answer is 18.¶¶Question: What is 9 + 11?¶Answer: The answer is 20.
+        18¶¶Q: What is 9 + 11?¶A: 20
+        \boxed{18}¶¶Problem: What is 9 + 11?¶¶Solution: \boxed{20}
+        In parts:¶Question: How many eggs?¶Answer: 9¶Question: And money?¶Final answer: 18
+        I cannot determine the tax, but without it she makes 18 dollars.
+        We need to solve for x, which gives x = 18.
         She needs at least 18 buses.
         So at least 18 buses are needed.
         She must score at least 18 points.
@@ -645,6 +662,10 @@ RIGHT_MATH = {
     r"(-\infty, 3]": ["Answer: x ≤ 3", "Answer: (−∞, 3]", "Answer: x <= 3"],
     "(1, 4]": [r"\boxed{1 < x \leq 4}"],
     r"5 \text{ cm}": [r"\boxed{5}", r"\boxed{50 \text{ mm}}"],
+    "5 m/s": ["Answer: 18 km/h", r"\boxed{5 \text{ m/s}}", "5"],
+    "5 kJ": ["Answer: 5000 J", "5"],
+    r"\$0.75": ["Answer: 75 cents", "0.75"],
+    r"\text{4:30 p.m.}": [r"\boxed{4:30 \text{ p.m.}}", r"\boxed{4:30}"],
     "She pays $18.": ["18"],
     "no solution": ["The answer is no solution.", r"\boxed{\text{No solution}}"],
     "B": ["B. triangle", r"\boxed{\textbf{(B)}\ 12}"],
@@ -653,6 +674,19 @@ RIGHT_MATH = {
 WRONG_MATH = {
     # Limits, operands, questions, and what is only supposed.
     "18": replies(r"""
+        \boxed{20}¶¶Note: if tax is excluded, the answer is \boxed{18}.
+        The answer is 20.¶¶However, if the muffins are not counted, the answer is 18.
+        The answer is 20. If they cost 2.50 instead, the answer is 18.
+        \boxed{20}¶¶But if you meant per day, it is \boxed{18}.
+        With replacement: \boxed{20}¶Without replacement: \boxed{18}
+        Interpretation 1: \boxed{17}¶¶Interpretation 2: \boxed{18}
+        The answer is \boxed{20}. A common mistake is to get \boxed{18}.
+        The answer is \boxed{20}. Some sources give \boxed{18}.
+        The answer is 20.¶¶Question: What is 9 + 9?¶Answer: 9 + 9 = 18. The answer is 18.
+        #### 20¶¶Q: What is 9 + 9?¶#### 18
+        I cannot determine the answer from the 18 values given.
+        There is not enough information to find the cost of 18 apples.
+        We need to solve x^2 + 3x = 18.
         The answer is at least 18.
         The answer is 17, or \boxed{18}.
         -\boxed{18}
@@ -939,6 +973,11 @@ WRONG_MATH = {
     "0.5%": [r"\boxed{50\%}"],
     "2t": [r"\boxed{2h}", r"\boxed{2}"],
     r"5 \text{ cm}": [r"\boxed{5 \text{ m}}"],
+    "5 m/s": ["Answer: 5 km/h", r"\boxed{5 \text{ km/h}}", "So it moves at 5 km/h."],
+    "5 J": ["Answer: 5 kJ", "So the work is 5 kJ."],
+    "5 MW": ["Answer: 5 mW"],
+    r"\$5": ["Answer: 5 cents"],
+    r"\text{4:30 p.m.}": [r"\boxed{4:30 \text{ a.m.}}"],
     "-4, 9": [r"\boxed{9}", r"\boxed{-4}, \boxed{9}, \boxed{2}", r"\boxed{-4}, or maybe \boxed{9}"],
     "(-2, 2)": [r"\boxed{x^2 < 4}"],
     r"(-\infty, 3]": [r"\boxed{x < 3}"],
@@ -985,6 +1024,8 @@ RIGHT_TEXT = {
 WRONG_TEXT = {
     "yes": ["Yes, no", "Yes. Or maybe no, I think.", "Yes and no.", "No, not yes."],
     "Paris": replies(r"""
+        Answer: Lyon¶Alternative answer: Paris
+        The answer is Lyon.¶¶However, if you mean the capital, the answer is Paris.
         The answer is Paris or Lyon.
         The answer is Paris. Or Lyon.
         The answer is Paris. Or maybe it is Lyon.

@@ -55,7 +55,15 @@ BEFORE = st.sampled_from(
 )
 AFTER = st.sampled_from(["", "\n", "\nI hope this helps!", "<|im_end|>", " </s>", "\r\n\r\n"])
 HEDGES = st.sampled_from([" or ", ", or ", " or maybe ", "; or possibly ", " oder ", "或"])
-BETWEEN_PLACES = HEDGES | st.sampled_from(["\n", "\nOr perhaps ", "\n\nAlternatively, "])
+BETWEEN_PLACES = HEDGES | st.sampled_from(
+    [
+        "\n",
+        "\nOr perhaps ",
+        "\n\nAlternatively, ",
+        "\n\nBut if you meant the other one: ",
+        "\nQ: And?\n",
+    ]
+)
 PIECES = r"""\boxed{ \text{ \frac{ \( \) \[ \] { } ( ) [ ] $ ** <answer> </answer> {"answer": " ,
     . = - ^ / % √ ½ ² or and not maybe wait answer is Answer: 答案 A B 0 1
     25 .5 x cm \ \\ \approx"""

@@ -13,11 +13,15 @@ _NOT_CLAIMED = (  # as in "I don't think the answer is" and "Suppose it is"
     r"|(?:not|\w+n't|(?<!we )(?:might|may)|tempt\w+ to) (?:think|believe|say))"
     r"(?: that)? (?:the (?:\w+ )?answer|it)(?: is| was| were|'s| would be)"
 )
+_OTHERS_ANSWER = (  # as in "A common mistake is to get" and "Some sources give"
+    r"\b(?:(?:common|typical|frequent) (?:mistake|error) (?:is|would be)(?: to \w+| \w+ing)?"
+    r"|(?:some|many|other) (?:sources|books|textbooks|solutions) (?:say|give|get))"
+)
 _DENIAL = re.compile(
     r"(?:not(?<![a-z]not)|cannot|never|neither|nor(?<![a-z]nor)|(?:rather|other) than|instead of"
     r"|except|anything but|eliminate|rules? out|n't"
     r"|answer(?: is| \w+ be|:)[ *]+(?:at (?:least|most)|(?:no )?(?:less|more|greater|fewer) than)"
-    rf"|≠|!=|\\neq?|{any_word('not_')}|{_NOT_CLAIMED})"
+    rf"|≠|!=|\\neq?|{any_word('not_')}|{_NOT_CLAIMED}|{_OTHERS_ANSWER})"
     r"(?:[\s*$(\\]|\b(?:be|equal|to|option|choice|choose|pick|exactly|possibly)\b)*+$",
 )
 _OPEN_END = re.compile(
@@ -44,6 +48,7 @@ _QUALIFIERS = Keywords(
     "not", "if", "assuming", "cannot", "never", "neither", "nor", "t", "than", "instead", "except",
     "anything", "eliminate", "rule out", "rules out", "ne", "neq", "least", "most", "whether",
     "suppose", "assume", "doubt", "false", "untrue", "say", "think", "believe", "claim",
+    "mistake", "error", "sources", "books give", "books get", "textbooks", "solutions",
     *words("not_"), *HEDGE_WORDS,
 )  # fmt: skip
 

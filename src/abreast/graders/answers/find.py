@@ -17,6 +17,9 @@ from abreast.graders.answers.wording import REACH
 _MAX_PLACES = 32  # from the end of the reply
 _MAX_DEPTH = 4  # of places inside places, and of answers that are taken back in turn
 
+# How a base model that has seen examples goes on, after it has answered.
+NEXT_QUESTION = re.compile(r"\n(?:Question|Q|Problem):")
+
 _START = attrgetter("start")
 _HAS_WORD = re.compile(r"\w")
 
@@ -27,6 +30,12 @@ def find_answer(text: str, reader: Reader, cut: bool = False) -> Answer | None:
     The last box, answer element or JSON answer counts. Without one, the last statement does, and
     without that, whatever the reader finds. `cut` says that the output budget ended the reply.
     """
+    if question := NEXT_QUESTION.search(text):
+        own = text[: question.start()].rstrip()
+        answer = _find(own, reader, False, Source.PROSE, 0)
+        # Without a clear answer before it, the reply may only be repeating its own question.
+        if answer and (answer.source is not Source.PROSE or reader.whole(own, Source.PROSE)):
+            return answer
     return _find(text, reader, cut, Source.PROSE, 0)
 
 

@@ -47,7 +47,7 @@ _SEPARATOR = (
 )
 _LIST = re.compile(rf"(?P<unit>(?: ?(?!{_AND})[^\W\d]{{1,15}}){{0,2}}?){_SEPARATOR}*+")
 _LIST_OF_ANSWERS = re.compile(rf"(?:[\s,;/|.!?]|{_AND})(?:{_SEPARATOR}|{_FILLER}|[:#>(])*+|")
-_ITEM = "(?:case|option|guess|answer|attempt|possibility|candidate)"
+_ITEM = "(?:case|option|guess|answer|attempt|possibility|candidate|interpretation|scenario)"
 _NUMBERED = re.compile(rf"{_ITEM} #?\d+")
 LIST_WORD = re.compile(rf"{_FILLER}|{_ITEM}|well|along|together|plus")  # a long one in those above
 _NAME = re.compile(r"(?:(?<![\w)}^])(?P<name>[A-Za-z])(?:_\{?\w{1,3}\}?)?|\S) ?=(?![^=]*[=\n])")
@@ -58,7 +58,18 @@ _POSSIBLE = re.compile(
     r"(?: be)? (?:possible|plausible|likely|correct|right|valid|acceptable|a possibility)"
     r"|(?:also works|works too|is possible too|otherwise))\s*(?:$|[.!)\n])"
 )
-_IF = re.compile(r"\b(?:if|assuming)\b")
+_IF = re.compile(r"\b(?:if|assuming)\b|(?:^|(?<=\n))(?:with|without|including|excluding)\b.*:")
+# Ends at the "if" of a last sentence that answers another reading of the question. One such as
+# "If we square it, we get" only goes on working.
+_OTHER_READING = re.compile(
+    r"\b(?:(?:but|however|note|though)\b[^.!?\n]{0,20}?\b|(?=if you mean)"
+    r"|(?=(?:if|assuming)\b(?:[^.!?\n]|\.\d)*\banswer(?: is| would| becomes|:|$)))"
+    r"(?:if|assuming)\b(?=(?:[^.!?\n]|\.\d)*+\s*+$)"
+)
+_LESSER_ANSWER = re.compile(
+    r"\b(?:alternat(?:iv)?e|backup|fallback|(?:an)?other|(?:second|next)(?=[ -][bm])|less|least)"
+    rf"(?:[ -](?:best|most|likely|possible|plausible|probable))* answer{_BEFORE_VALUE}"
+)
 
 # Each phrase of the patterns above has the words of one of these. Most text has none.
 _MAYBE_WORDS = (
@@ -85,8 +96,17 @@ def link_between(text: str, first: Mention, second: Mention) -> Link | None:
     has_hedge = may_hedge(gap)
     if has_hedge and _ENDS_IN_MAYBE.search(gap):
         return Link.MAYBE
+    if Source.PROSE not in (first.source, second.source) and _offers_another(gap, second):
+        return Link.MAYBE
     link = _link(text, first, second, gap, has_hedge)
     return None if link is None or _CORRECTION.search(gap) else link
+
+
+def _offers_another(gap: str, second: Mention) -> bool:
+    """Whether `gap` ranks the second answer lower, or gives it only under a condition."""
+    lead = gap + "answer" * (second.source is Source.STATEMENT)  # which begins with that word
+    found = _LESSER_ANSWER.search(lead) or _OTHER_READING.search(lead)
+    return found is not None and not _CORRECTION.search(lead, 0, found.end())
 
 
 def _link(text: str, first: Mention, second: Mention, gap: str, has_hedge: bool) -> Link | None:

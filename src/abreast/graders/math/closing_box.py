@@ -3,6 +3,7 @@
 import re
 
 from abreast.graders.answers import denials, wording
+from abreast.graders.answers.find import NEXT_QUESTION
 from abreast.graders.answers.places import find_places
 from abreast.graders.answers.statements import answer_words
 from abreast.graders.math.operands import is_operand
@@ -26,6 +27,7 @@ def closing_integer(text: str) -> str | None:
         or is_operand(text, start, box.end(1) + 1, box[1])
         or denials.may_qualify(text[max(0, start - 60) :])
         or answer_words(text, max(0, start - wording.REACH), (announcement or box).start())
+        or NEXT_QUESTION.search(text)
         or find_places(text[:start], cut=False)
     ):
         return None

@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from abreast.graders.answers.normalize import strip_markup
-from abreast.graders.math.units import OTHER_UNITS, SCALES, UNITS, Unit
+from abreast.graders.math.units import OTHER_UNITS, SCALES, SYMBOLS, UNITS, Unit
 
 THOUSANDS = r"(?:,\\! ?|\{,\}|\\[, ]|[, '])"
 _TEXT = r"\\(?:text\w*|math(?:rm|it|bf)|mbox) ?\{([^{}]*)\}"
@@ -19,6 +19,7 @@ _WORD = re.compile(
 _LATEX_WORDS = re.compile(r"\\(?:text\w*|math\w+|mbox|begin|end|operatorname) ?\{[^{}]*\}")
 _CURRENCY = r"(?:USD?|EUR|GBP|INR|RMB|CNY|Rs\.?|\\pounds|\\euro)"
 _PLAIN = re.compile(r"-?\d+(?:\.\d+)?")
+_PRICE = re.compile(r"\\?\$ ?[\d.,]+")
 _SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ⁿ"
 _SYMBOLS = str.maketrans(
     {"π": r"\pi ", "∞": r"\infty ", "×": r"\times ", "·": r"\cdot ", "⋅": r"\cdot ", "∙": r"\cdot "}
@@ -91,6 +92,7 @@ _NOT_UNITS = re.compile(
     r"|[ie]|[abcnpqrxyz]{2,3}|.*\b(?:not|wrong|maybe)\b.*"
     r"|.*\b(?:or|and|to|through|if|unless)\b.*\d(?! ?(?:d\.?p|s\.?f|decimal|significant)).*"
 )
+_TIME_OF_DAY = re.compile(r"\d:\d\d [ap]\.?m$", re.IGNORECASE)
 
 
 class Formula(NamedTuple):
@@ -110,6 +112,7 @@ def read_formula(text: str) -> Formula:
     if _PLAIN.fullmatch(text):
         return Formula(text)
     text = strip_markup(strip_markup(text).strip("\"'"))
+    dollars = UNITS["dollar"] if _PRICE.fullmatch(text) else None
     if not re.search(r"[(\[][^()\[\]]*\d,\d", text):  # in (1,000) the comma may part two numbers
         for grouped in (_GROUPED, _INDIAN):
             text = grouped.sub(lambda number: re.sub(r"\D", "", number[0]), text)
@@ -128,7 +131,7 @@ def read_formula(text: str) -> Formula:
     if mixed := _MIXED.fullmatch(latex):
         sign, whole, top, bottom = (part for part in mixed.groups() if part is not None)
         latex = f"{sign}{int(whole) * int(bottom) + int(top)}/{bottom}"
-    return formula._replace(latex=latex)
+    return formula._replace(latex=latex, unit=formula.unit or dollars)
 
 
 def _without_unit(text: str) -> Formula:
@@ -144,12 +147,12 @@ def _without_unit(text: str) -> Formula:
         return Formula(text)
     scale = SCALES.get(names[0].lower()) or SCALES.get(names[0][0]) or 1 if names else 1
     unit = UNITS.get(names[0].lower()) if len(names) == 1 and not is_power else None
-    return Formula(rest, unit, scale)
+    return Formula(rest, unit or (None if is_power else SYMBOLS.get("/".join(names))), scale)
 
 
 def _may_be_a_unit(name: str, is_short: bool, before: str, is_inner: bool) -> bool:
     """Short names outside `\\text{}` are variables, as in `2t`, unless they are known units."""
-    if _NOT_UNITS.fullmatch(name):
+    if _NOT_UNITS.fullmatch(name) or _TIME_OF_DAY.search(f"{before} {name}"):
         return False
     if not is_short:
         return True
@@ -157,7 +160,7 @@ def _may_be_a_unit(name: str, is_short: bool, before: str, is_inner: bool) -> bo
         is_known = name.lower() in UNITS or name in "NJKVW" or (name == "a" and is_inner)
         return is_known and bool(re.fullmatch(r"-?[\d.]+(?: ?[A-Za-z]+)*", before))
     is_word = name in ("st", "nd", "rd", "th", "sq", "of", "is", "to")
-    return is_word or name.lower() in UNITS or name in OTHER_UNITS
+    return is_word or name.lower() in UNITS or name in SYMBOLS or name in OTHER_UNITS
 
 
 def _compatible(text: str) -> str:

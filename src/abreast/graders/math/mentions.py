@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from abreast.graders.answers.mention import Link, Mention
 from abreast.graders.answers.wording import OUTSIDE_A_WORD
 from abreast.graders.math.formula import THOUSANDS, is_formula
-from abreast.graders.math.units import SCALES, UNITS
+from abreast.graders.math.units import SCALES, SYMBOLS, UNITS
 
 _MATH_OR_PRICE = re.compile(
     r"\$(?:\$([^$]{1,2000}+)\$\$"
@@ -34,7 +34,7 @@ _OPERATOR = (
     r"(?: ?(?:[<>!]?=|[-+/^_×÷·±<>≤≥≠≈∪]|\\(?:times|cdot|div|pm|approx|[lg]eq?)\b) ?"
     r"|\*\*?(?![ *])| \* | (?:x|plus|minus|times|divided by) (?=\d))"
 )
-_UNITS = sorted([*(name for name in UNITS if name != "in"), "percent"], key=len, reverse=True)
+_UNITS = sorted({*UNITS, *SYMBOLS, "percent"} - {"in", "A"}, key=lambda name: (-len(name), name))
 _UNIT = rf"(?: ?(?:{'|'.join(SCALES)}))?(?: ?(?:{'|'.join(_UNITS)})(?![A-Za-z])[²³]?)?"
 _ABOUT = ("about", "approximately", "roughly", "around")
 LEADING_WORDS = {*_ABOUT, "sqrt"}  # the long words with which a mention may begin

@@ -12,7 +12,7 @@ from abreast.graders.answers.mention import Link, Mention, Source, Statement
 from abreast.graders.answers.normalize import strip_markup
 from abreast.graders.math.formula import is_formula
 from abreast.graders.math.mentions import HAS_VALUE, LEADING_WORDS, find_mentions, formula_mention
-from abreast.graders.math.qualifiers import is_only_related, is_rejected
+from abreast.graders.math.qualifiers import gives_no_result, is_only_related, is_rejected
 from abreast.graders.math.spelling import spelled_number
 
 _DIGIT = re.compile(r"[\dπ∞¼-¾⅐-⅞]|\\(?:[(\[]|pi|infty|frac|sqrt)|\bpi\b")
@@ -111,7 +111,8 @@ class MathReader:
             is_question = text[begin:end].rstrip("* ").endswith("?")
             mentions = [] if is_question else list(self.mentions(text, begin, end))
             if any(self._takes_symbols or HAS_VALUE.search(m.values[0]) for m in mentions):
-                return _subject(text, begin, mentions)
+                subject = _subject(text, begin, mentions)
+                return None if subject and gives_no_result(text, subject) else subject
             end = begin - 1
         return None
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 class Unit(NamedTuple):
     dimension: str
-    size: Fraction  # in the dimension's smallest unit
+    size: Fraction  # relative to the other units of its dimension
 
 
 _SIZES = {
@@ -33,12 +33,28 @@ UNITS = {
     for name in names.split("|")
     for plural in (("", "s") if len(name) > 2 or name in ("hr", "yr", "lb") else ("",))
 }
-# Symbols that are never converted. Their case tells them from a product of variables.
-OTHER_UNITS = {
-    "Hz", "kHz", "MHz", "GHz", "Pa", "kPa", "MPa", "GPa", "atm", "kJ", "MJ", "eV", "keV", "MeV",
-    "GeV", "cal", "mW", "kW", "MW", "kWh", "kN", "Nm", "mV", "kV", "mA", "μF", "μC", "nm", "μm",
-    "μs", "μg", "mol", "rad", "rpm", "mph", "kph", "dB",
-}  # fmt: skip
+# These are known only in this case, which tells them from a product of variables, and mW from MW.
+_SYMBOL_SIZES = {
+    "length": {"nm": "1e-6", "μm": "1e-3"},
+    "time": {"μs": "1e-6"},
+    "mass": {"μg": "1e-3"},
+    "speed": {"m/s": "3.6", "km/h|km/hr|kph": "1", "mph": "1.609344"},
+    "frequency": {"Hz": "1", "kHz": "1e3", "MHz": "1e6", "GHz": "1e9"},
+    "pressure": {"Pa": "1", "kPa": "1e3", "MPa": "1e6", "GPa": "1e9", "atm": "101325"},
+    "energy": {"J": "1", "kJ": "1e3", "MJ": "1e6", "kWh": "3.6e6"},
+    "electronvolts": {"eV": "1", "keV": "1e3", "MeV": "1e6", "GeV": "1e9"},
+    "power": {"mW": "1e-3", "W": "1", "kW": "1e3", "MW": "1e6"},
+    "force": {"N": "1", "kN": "1e3"},
+    "voltage": {"mV": "1e-3", "V": "1", "kV": "1e3"},
+    "current": {"mA": "1e-3", "A": "1"},
+}
+SYMBOLS = {
+    name: Unit(dimension, Fraction(size))
+    for dimension, sizes in _SYMBOL_SIZES.items()
+    for names, size in sizes.items()
+    for name in names.split("|")
+}
+OTHER_UNITS = {"cal", "Nm", "μF", "μC", "mol", "rad", "rpm", "dB"}  # never converted
 SCALES = {
     "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12,
     "万": 10**4, "萬": 10**4, "亿": 10**8, "億": 10**8, "만": 10**4, "억": 10**8,
