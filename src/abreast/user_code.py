@@ -10,17 +10,22 @@ from types import ModuleType
 from abreast.errors import UsageError
 
 
+def file_of(place: str) -> Path | None:
+    """The file that `place` names, or None if it names a module."""
+    return Path(os.path.expanduser(place)) if place.endswith(".py") else None
+
+
 def import_module_of(place: str, purpose: str) -> ModuleType:
     """The module `path/to/file.py` or `package.module`.
 
     Any failure raises UsageError, with `purpose` in its message, such as "the grader a.py:f".
     """
-    is_file, path = place.endswith(".py"), Path(place).expanduser()
-    folder = str(path.resolve().parent) if is_file else os.getcwd()
+    path = file_of(place)
+    folder = str(path.resolve().parent) if path else os.getcwd()
     if folder not in sys.path:
         sys.path.append(folder)
     try:
-        return _import_file(path) if is_file else importlib.import_module(place)
+        return _import_file(path) if path else importlib.import_module(place)
     except (Exception, SystemExit) as error:  # the module's own code may raise anything
         raise UsageError(f"cannot load {purpose}: {type(error).__name__}: {error}") from None
 

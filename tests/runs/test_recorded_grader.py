@@ -26,6 +26,7 @@ def f(response):
 def imported(in_scratch_folder, tmp_path, monkeypatch):
     """A file that exists once the grader's code has run."""
     monkeypatch.setenv("IMPORTED", str(tmp_path / "imported"))
+    monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry])
     yield tmp_path / "imported"
     for name in ("their_rules", "my_rules"):
@@ -50,6 +51,7 @@ def run_that_names(grader, folder="theirs", in_task=False):
         ("theirs/their_rules.py:f", "."),
         ("{top}/other/../theirs/their_rules.py:f", "."),
         ("link.py:f", "."),
+        ("~/theirs/their_rules.py:f", "."),
         ("other/their_rules.py:f", "."),
         ("theirs.their_rules:f", "."),
         ("their_rules:f", "theirs"),

@@ -12,6 +12,7 @@ from abreast.errors import UsageError
 from abreast.graders import Grader, load_grader
 from abreast.graders.grader import capabilities_of
 from abreast.runs.folder.schema import JOURNAL, RECORD
+from abreast.user_code import file_of
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ def load_recorded_grader(name: str, folder: Path, out: Path | None) -> Grader:
         )
 
     place = name.rpartition(":")[0]
-    paths = [Path(place)] if place.endswith(".py") else list(_module_paths(place))
+    paths = [file] if (file := file_of(place)) else list(_module_paths(place))
     if any(_is_in_a_run(path, folder) for path in paths):
         raise refusal("is code inside a run folder")
     # A `__main__` module acts on abreast's own arguments. If it is a test runner, it would then
@@ -48,7 +49,7 @@ def load_recorded_grader(name: str, folder: Path, out: Path | None) -> Grader:
 
 def _imported(name: str, folder: Path) -> Grader:
     place, _, attribute = name.rpartition(":")
-    if place.endswith(".py") or not _is_in_a_run(Path(), folder):
+    if file_of(place) or not _is_in_a_run(Path(), folder):
         return load_grader(name)
     try:  # load_grader would add the working folder to the path of every later import
         return load_grader(getattr(importlib.import_module(place), attribute))
