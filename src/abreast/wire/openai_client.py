@@ -34,6 +34,7 @@ class ReplyReader:
         self._has_message = self._has_text = False
         self._calls = CallCollector()
         self._finished = False
+        self._index: int | None = None  # of the choice that the text so far belongs to
         self._refusal = ""
 
     def read(self, data: bytes) -> Chunk:
@@ -68,7 +69,8 @@ class ReplyReader:
         prompt_ids = body.prompt_token_ids or choice.prompt_token_ids
         scored = body.prompt_logprobs or choice.prompt_logprobs
         details = usage.prompt_tokens_details
-        text = self._text(choice)
+        if text := self._text(choice):
+            self._check_continues(choice)
         calls, last_text = self._last_parts(choice.finish_reason)
         return Chunk(
             text=text + last_text,
@@ -103,11 +105,20 @@ class ReplyReader:
             self._in_reasoning = False
         return text
 
+    def _check_continues(self, choice: Choice) -> None:
+        if self._finished:
+            raise ReplicaError("the reply goes on after its finish reason")
+        if self._index not in (None, choice.index):
+            raise ReplicaError("the reply has text for two choices, though one was asked for")
+        self._index = choice.index
+
     def _last_parts(self, reason: str | None) -> tuple[list[ToolCall], str]:
         """If the reply ends here: its calls, and the text of those that cannot be parsed."""
-        if not (reason and self._calls) or self._finished:
+        if not reason or self._finished:
             return [], ""
         self._finished = True
+        if not self._calls:
+            return [], ""
         calls, text = self._calls.finish(cut=reason == "length")
         return calls, reasoning.CLOSE + text if self._in_reasoning else text
 

@@ -63,6 +63,7 @@ class Choice(Struct, gc=False):
     response_token_ids: list[Count] | None = None  # SGLang's name for them
     prompt_token_ids: list[Count] | None = None
     prompt_logprobs: PromptLogprobs | None = None
+    index: int | None = None
 
 
 class PromptDetails(Struct, gc=False):

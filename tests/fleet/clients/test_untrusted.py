@@ -74,6 +74,20 @@ async def test_a_malformed_reply_fails_its_sample(stage, body, message):
 
 
 @pytest.mark.parametrize(
+    ("second", "third", "message"),
+    [
+        (piece(finish="stop"), piece("6"), "goes on after its finish reason"),
+        ({"choices": [{"index": 1, "text": "7"}]}, piece(finish="stop"), "two choices"),
+    ],
+)
+async def test_a_stream_that_is_not_one_reply_fails_its_sample(stage, second, third, message):
+    async def respond(http):
+        return await send_stream(http, map(event, (piece("5"), second, third)))
+
+    assert message in await failure_of_one(await stage.attach(await engine_with(stage, respond)))
+
+
+@pytest.mark.parametrize(
     "body",
     [
         whole(message={"content": ""}),
