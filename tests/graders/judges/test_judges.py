@@ -218,7 +218,14 @@ async def test_editscores_prompts_come_from_its_package(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"passes": 0}, {"score_range": (1, 5)}, {"temperature": -1}, {"quality_sees": "x"}, {"x": 1}],
+    [
+        {"passes": 0},
+        {"passes": 10**8},
+        {"score_range": (1, 5)},
+        {"temperature": -1},
+        {"quality_sees": "x"},
+        {"x": 1},
+    ],
 )
 def test_bad_settings_are_refused(settings):
     with pytest.raises(UsageError):

@@ -79,12 +79,14 @@ def _check_resizing(
     sizes: list[tuple[int, int]], options: dict[str, Any], image_processor: Any
 ) -> None:
     """Bound the size to which an image is enlarged."""
+    own = [_longest_edge(getattr(image_processor, name, None)) for name in _SIZE_OPTIONS]
     for name in options.keys() & _SIZE_OPTIONS:
         value = options[name]
-        edges = value.values() if isinstance(value, dict) else value
-        for edge in edges if isinstance(value, dict | list | tuple) else [value]:
-            if isinstance(edge, int | float) and edge > _RESIZED_EDGE:
-                raise RequestError(f"the image option {name} may be at most {_RESIZED_EDGE} pixels")
+        # A larger tile gives no more tokens, and so the context would not bound the tower's work.
+        is_tile = name != "size" or (isinstance(value, dict) and "height" in value)
+        tile = _longest_edge(getattr(image_processor, name, None)) or max(own)
+        if _longest_edge(value) > (limit := (is_tile and tile) or _RESIZED_EDGE):
+            raise RequestError(f"the image option {name} may be at most {limit} pixels")
     size = options.get("size") or getattr(image_processor, "size", None) or {}
     size = {"shortest_edge": size} if isinstance(size, int) else size
     if (
@@ -95,3 +97,11 @@ def _check_resizing(
         for width, height in sizes:
             if edge**2 * max(width, height) > (2 * _RESIZED_EDGE) ** 2 * min(width, height):
                 raise RequestError(f"an image of {width}x{height} is too thin for this model")
+
+
+def _longest_edge(size: Any) -> float:
+    """Of a size in any of transformers' forms. 0 if it names none."""
+    if hasattr(size, "get"):
+        size = list(dict(size).values())
+    edges = size if isinstance(size, list | tuple) else [size]
+    return max((edge for edge in edges if isinstance(edge, int | float)), default=0)

@@ -9,6 +9,7 @@ from abreast.errors import RequestError, UsageError, field_problem
 from abreast.model import Sampling
 
 TEMPERATURE = 0.7  # whenever a judge samples, as in EditScore
+_MAX_PASSES = 1024
 
 
 class JudgeSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -29,6 +30,8 @@ class JudgeSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         for name, least in (("passes", 1), ("max_tokens", 16), ("retries", 0)):
             if getattr(self, name) < least:
                 raise UsageError(f"{name} must be at least {least}, not {getattr(self, name)}")
+        if self.passes > _MAX_PASSES:
+            raise UsageError(f"passes may be at most {_MAX_PASSES:,}, not {self.passes:,}")
 
     @property
     def ends(self) -> tuple[int, int]:
