@@ -124,7 +124,7 @@ def makespan(replicas, slots, seconds, rounds):
 
 
 def cache(model):
-    with Counting(model, replicas=2) as fleet:
+    with Counting(model, replicas=2, engine_args={"speculate": False}) as fleet:
         seconds, counts = play(fleet), fleet.counts
     print(
         f"{counts['cached'] / counts['prompt']:.1%} of the {counts['prompt']:,} prompt tokens of "
