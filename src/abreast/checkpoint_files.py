@@ -121,6 +121,21 @@ class CheckpointFiles(Struct, frozen=True):
         sources = (*reversed(self.adapters), self.base)
         return next(filter(None, (source.chat_template() for source in sources)), None)
 
+    def notes(self) -> list[str]:
+        """What the user should know about files that are not loaded.
+
+        verl's model_merger saves a LoRA run as the untrained weights, with the adapter in a
+        subfolder. That is not applied unasked, as the weights may have been merged since.
+        """
+        inner = self.base.folder / "lora_adapter"
+        is_given = any(adapter.folder.resolve() == inner.resolve() for adapter in self.adapters)
+        if is_given or not (inner / ADAPTER_CONFIG).is_file():
+            return []
+        return [
+            f"The adapter in the subfolder {inner.name} of {self.base.name} was not applied. If "
+            f"verl saved this folder, it is the untrained model without --lora {inner}"
+        ]
+
     @contextmanager
     def unchanged(self) -> Iterator[None]:
         """Raise ReplicaError at the end of the block if a file was written to during it.

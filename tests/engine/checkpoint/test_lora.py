@@ -188,6 +188,23 @@ def test_an_untrained_adapter_gets_a_note_and_an_empty_one_is_refused(folder, tm
         load(tmp_path / "adapter")
 
 
+def test_an_adapter_that_verl_left_in_a_subfolder_is_named_until_it_is_given(folder, monkeypatch):
+    trained = train(folder, folder / "lora_adapter")
+    (note,) = load(folder).findings.notes
+    assert note.endswith(f"--lora {folder / 'lora_adapter'}")
+    monkeypatch.chdir(folder)
+    checkpoint = load(folder, lora="lora_adapter")
+    assert not checkpoint.findings.notes
+    assert_same_logits(checkpoint, trained)
+
+
+def test_an_adapter_that_verl_saved_without_its_alpha_is_refused(folder, tmp_path):
+    train(folder, tmp_path / "adapter")
+    edit(tmp_path / "adapter" / "adapter_config.json", lora_alpha=0)
+    with pytest.raises(UsageError, match=r"LoRA adapter.*lora_alpha is 0"):
+        load(folder, lora=str(tmp_path / "adapter"))
+
+
 def test_an_adapter_whose_training_diverged_is_refused_by_name(folder, tmp_path):
     model = train(folder, tmp_path / "adapter")
     for weight in filter(lambda weight: weight.requires_grad, model.parameters()):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from abreast.checkpoint_files import Source
+from abreast.checkpoint_files import ADAPTER_CONFIG, Source
 from abreast.engine.checkpoint.findings import Findings
 
 # What an adapter may train besides the LoRA updates of linear layers.
@@ -26,6 +26,7 @@ def merge_lora(model: Any, source: Source, device: torch.device, findings: Findi
     adapter = str(source.folder)
     config = peft.PeftConfig.from_pretrained(adapter)
     _check_kind(config)
+    _check_scale(config)
     if getattr(config, "init_lora_weights", True) is False:
         config.init_lora_weights = True  # otherwise an update that the file lacks would be random
     if not (weights := peft.load_peft_weights(adapter, device="cpu")):
@@ -73,6 +74,15 @@ def _check_kind(config: Any) -> None:
         raise ValueError("it makes a reward model or classifier, which cannot generate text")
     if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
         raise ValueError("it works on the prompt, so it cannot be merged into the weights")
+
+
+def _check_scale(config: Any) -> None:
+    """verl's model_merger writes an alpha of 0 if it does not know the real one."""
+    if getattr(config, "lora_alpha", None) == 0 and not getattr(config, "alpha_pattern", None):
+        raise ValueError(
+            "its lora_alpha is 0, which cancels its updates; "
+            f"put the value that it was trained with in {ADAPTER_CONFIG}"
+        )
 
 
 def _check_all_used(adapted: Any, adapter: str) -> None:

@@ -121,7 +121,7 @@ def _load(
     find_fingerprint: Callable[[], str],
     on_host: bool = False,
 ) -> Checkpoint:
-    findings = Findings()
+    findings = Findings(files.notes())
     config = load_config(files, settings.trust_remote_code, findings)
     loaded = Preprocessors(
         files, config, settings.trust_remote_code, findings, reads_images(config)
