@@ -9,7 +9,10 @@ TOOL = {"type": "function", "function": {"name": "add"}}
 
 @pytest.mark.parametrize(
     "name",
-    ["context", "Background Info", "gold_context", "documents", "option1", "video_path", "tools"],
+    [
+        *("context", "Background Info", "gold_context", "documents", "video_path", "tools"),
+        *("option1", "Answer 1", "ans2", "Answer (A)", "(b)", "1)"),
+    ],
 )
 def test_a_part_of_the_question_that_is_not_sent_is_named(caplog, name):
     (note,) = notes([{"question": "q", name: "Some words."}] * 2)
@@ -60,3 +63,15 @@ def test_tools_go_to_the_model(cell):
     record = {"prompt": "q", "tools": cell}
     assert one(record).request.tools == (TOOL,) and not notes([record])
     assert "'tools' of rows was not sent" in notes([record], chat_template=False)[0]
+
+
+@pytest.mark.parametrize("form", ["({})", "{})", "{}.", "{}:", "[{}]", "Option ({})"])
+def test_options_under_marked_letters_are_choices(form):
+    record = {"question": "q", form.format("A"): "x", form.format("B"): "y", "answer": "B"}
+    assert one(record).prompt == "q\nA. x\nB. y"
+    assert not notes([record]) and not notes([record], scoring="likelihood")
+
+
+def test_the_parts_of_a_question_are_named_and_are_not_choices():
+    record = {"question": "q", "(a)": "Add", "(b)": "Halve", "answer": "12"}
+    assert not one(record).choices and len(notes([record])) == 2

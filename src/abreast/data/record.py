@@ -149,8 +149,10 @@ class Record:
             return read_choices(found[0])
         while found and is_blank(found[-1]):
             found.pop()
-        # Columns a and b may be operands. They count as choices only if the answer is a letter.
-        if len(found) < 2 or (self.used["choices"][0] == "a" and not self._answer_is_a_letter()):
+        # Columns a and b may be operands, and (a) and (b) the parts of a question. They count as
+        # choices only if the answer is a letter.
+        may_be_other = bool(found) and self.used["choices"][0].strip("()[].:") == "a"
+        if len(found) < 2 or (may_be_other and not self._answer_is_a_letter()):
             self.used.pop("choices", None)
             found = []
         return Choices(found)

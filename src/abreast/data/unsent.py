@@ -7,6 +7,7 @@ from functools import lru_cache
 from abreast.data.cells import as_list, as_text
 from abreast.data.columns import fold_name, is_blank
 from abreast.data.layouts import find_layout
+from abreast.data.layouts.base import Layout
 from abreast.data.layouts.roles import ROLES
 from abreast.data.record import Record
 from abreast.model import Request
@@ -21,7 +22,8 @@ _LAST_WORDS = """
     image img picture figure diagram video audio attachment
 """.split()  # noqa: SIM905
 # These count only as a whole name: `revised_question` is another version of the question.
-_WHOLE_NAMES = "prompt|question|problem|query|instruction|input|text|op[a-e]|sol|answer_?[a-e]"
+_WHOLE_NAMES = "prompt|question|problem|query|instruction|input|text|op[a-e]|sol"
+_WHOLE_NAMES += r"|ans(?:wer)?_?[(\[]?[a-e1-9][)\].:]?|[(\[]?[a-j1-9][)\].:]"  # Answer 1, (a), 1)
 _WHOLE_NAMES += r"|(?:source_)?code|program|reference_text|mc_answer"
 _WHOLE_NAMES += r"|mc\d_targets|target_scores"  # the choices of TruthfulQA and of BIG-bench
 # A name that starts with one of these is about the answer, or is a count or an earlier draft.
@@ -64,12 +66,12 @@ def _candidates(names: tuple[str, ...]) -> list[tuple[str, bool]]:
     folded = {name: fold_name(name)[:100] for name in names}
     if "test_list" in names:  # in MBPP, `code` is the solution
         folded.pop("code", None)
-    is_known = find_layout(names) is not None  # a layout knows what its other columns are
+    metadata = (find_layout(names) or Layout).metadata
     return [
         (name, is_named_so)
         for name, plain in folded.items()
         if (is_named_so := bool(_QUESTION_PART.fullmatch(plain)))
-        or not (is_known or _SOMETHING_ELSE.search(plain))
+        or not (re.fullmatch(metadata, plain) or _SOMETHING_ELSE.search(plain))
     ]
 
 
@@ -84,7 +86,8 @@ def _accounted_for(record: Record) -> set[str]:
     ]
     if "images" in record.used:
         names += ROLES["images"][-1]  # such as `image_path`, which names the image that was sent
-    return {fold_name(name).partition(".")[0] for name in names}
+    # A dot may reach inside a column, or be part of its name, as in `A.`
+    return {part for name in map(fold_name, names) for part in (name, name.partition(".")[0])}
 
 
 def _texts(cell: object) -> Iterator[str]:

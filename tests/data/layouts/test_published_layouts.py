@@ -158,6 +158,55 @@ def test_vlmevalkit(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("options", "answer", "choices", "label"),
+    [
+        ("x y nan nan", "B", ("x", "y"), "B"),
+        ("x y z nan", "nan", ("x", "y", "z"), None),
+        ("nan nan nan nan", "7", (), "7"),
+        ("0 nan 1 nan", "A", ("0", "nan", "1"), "A"),
+        ("0 1 nan nan", "C", ("0", "1", "nan"), "C"),
+    ],
+)
+def test_the_hubs_mmbench_writes_nan_for_an_empty_cell(options, answer, choices, label):
+    record = {"index": 1, "question": "q", "hint": "nan", "answer": answer}
+    record |= dict(zip("ABCD", options.split(), strict=True))
+    row = one(record)
+    assert (row.choices, row.label, row.prompt.count("nan")) == (choices, label, "nan" in choices)
+    assert not notes([record])
+
+
+@pytest.mark.parametrize(
+    ("record", "published"),
+    [
+        (
+            {"index": 1, "question": "q", "A": "x", "B": "y", "answer": "B"},
+            ["comment", "l2-category", "image_type", "question_for_eval", "query_cot", "gpt4_ans"],
+        ),
+        (
+            GPQA,
+            [
+                *("Pre-Revision Explanation", "Extra Revised Question", "Canary String"),
+                *("Revision Comments (from Question Writer)", "Writer's Difficulty Estimate"),
+                *("Validator Revision Suggestion_EV_1", "Websites visited_NEV_3"),
+            ],
+        ),
+        (mmmu("q"), ["explanation", "img_type", "subfield"]),
+        ({"question_content": "q", "public_test_cases": "[]"}, ["question_title", "metadata"]),
+    ],
+)
+def test_prose_is_named_in_a_layout_unless_its_publisher_put_it_there(record, published):
+    prose = "The chart shows the sales of four shops."
+    (note,) = notes([record | dict.fromkeys([*published, "description"], prose)])
+    assert "'description' of rows was not sent" in note
+
+
+def test_verls_choices():
+    reward = {"eval": "multiple_choice", "ground_truth": 2, "choices": ["x", "y", "z"]}
+    row = one({"prompt": [user("q")], "reward_model": reward})
+    assert (row.prompt, row.label) == ("q\nA. x\nB. y\nC. z", "C")
+
+
+@pytest.mark.parametrize(
     ("truth", "label"),
     [
         ({"target": ["New York City", "NYC"]}, ("New York City", "NYC")),

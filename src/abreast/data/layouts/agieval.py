@@ -6,6 +6,8 @@ from abreast.data.layouts.base import Cells, Layout, Roles, text_at
 
 
 class AGIEval(Layout):
+    metadata = "other"
+
     @staticmethod
     def matches(names: set[str]) -> bool:
         has_own = bool(names & {"passage", "answer"}) and not names & {"prompt", "messages"}

@@ -20,6 +20,9 @@ class Layout(ABC):
     shuffling. It is None if the data holds responses, whose questions were asked by someone else.
     """
 
+    # A pattern for the published columns that may hold prose, but are no part of the question.
+    metadata = ""
+
     def __init__(self, records: Iterable[tuple[str, Any]], seed: int | None) -> None:
         self._records, self._seed = records, seed
 

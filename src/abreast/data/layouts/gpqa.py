@@ -9,6 +9,8 @@ from abreast.errors import UsageError
 
 
 class GPQA(Layout):
+    metadata = r".*_n?ev_\d|.*writer.*|canary_string"  # EV and NEV are its validators
+
     @staticmethod
     def matches(names: set[str]) -> bool:
         return {"correct_answer", "incorrect_answer_1"} <= names

@@ -6,6 +6,8 @@ from abreast.data.layouts.base import Cells, Layout, Roles, text_at
 class LiveCodeBench(Layout):
     """The tests stay in their columns as published. The code grader decodes them."""
 
+    metadata = "question_title"
+
     @staticmethod
     def matches(names: set[str]) -> bool:
         return {"question_content", "public_test_cases"} <= names

@@ -6,6 +6,8 @@ from abreast.data.layouts.roles import find_series
 
 
 class MMMU(Layout):
+    metadata = "img_type|subfield"
+
     @staticmethod
     def matches(names: set[str]) -> bool:
         return {"question", "options", "image_1"} <= names and not names & {"image", "images"}

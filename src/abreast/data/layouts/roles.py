@@ -35,7 +35,7 @@ _USUAL = {
         "image_path image_paths image_url image_urls image_file img",
     ),
     "edited": ("edited_image edited_images", "output_image output_images", "edited"),
-    "choices": ("choices options", "question.choices"),
+    "choices": ("choices options", "question.choices", "reward_model.choices"),
     "system": ("system system_prompt",),
     "tools": ("tools",),
     "turns": ("turns",),
@@ -54,10 +54,15 @@ USUAL_NAMES = {name for groups in ROLES.values() for group in groups for name in
 USUAL_NAMES -= {"tools", "tool_calls"}
 # In these columns, text that starts with "[" is a list that a table wrote out.
 LIST_COLUMNS = ("messages", "conversations", "conversation", "answers", "responses", "completions")
-# Roles that may take one column for each item: the prefixes and the suffixes of those columns.
+# Roles that may take one column for each item: the forms of their names, and what fills the {}.
+_LETTER_FORMS = [
+    word + mark
+    for mark in ("{}", "({})", "{})", "{}.", "{}:", "[{}]")
+    for word in ("", "option_", "choice_", "option", "choice")
+]
 _SERIES = {
-    "choices": (("", "option_", "choice_", "option", "choice"), LETTERS.lower()),
-    "images": (("image_", "image"), "123456789"),
+    "choices": (_LETTER_FORMS, LETTERS.lower()),
+    "images": (["image_{}", "image{}"], "123456789"),
 }
 
 
@@ -90,9 +95,9 @@ def find_series(record: Mapping[str, Any], role: str) -> list[str]:
 @lru_cache(maxsize=256)
 def _series(columns: tuple[str, ...], role: str) -> list[str]:
     keys = keys_by_folded_name(columns)
-    prefixes, suffixes = _SERIES[role]
-    for prefix in prefixes:
-        if names := list(takewhile(keys.__contains__, (prefix + end for end in suffixes))):
+    forms, places = _SERIES[role]
+    for form in forms:
+        if names := list(takewhile(keys.__contains__, map(form.format, places))):
             return [keys[name] for name in names]
     return []
 
