@@ -88,6 +88,39 @@ async def test_every_way_to_grade_agrees(stage, serve, tmp_path):
     assert graded == {reply: {score} for _, reply, _, score in CASES}
 
 
+@pytest.mark.parametrize(
+    ("columns", "label", "reply", "score"),
+    [
+        ({"A": "red", "B": "blue", "C": "green"}, "B", "blue", 1),
+        ({"A": "red", "B": "blue", "C": "green"}, "blue", "Answer: B", 1),
+        ({"(A)": "red", "(B)": "blue"}, "blue", "Answer: A", 0),
+        ({"option_a": "red", "option_b": "blue"}, 1, "Answer: B", 1),
+        ({"endings": ["red", "blue", "green"]}, "2", "Answer: C", 1),
+        ({"reward_model": {"choices": ["red", "blue"]}}, 1, "Answer: B", 1),
+        ({"a": 3, "b": 4}, "7", "Answer: 7", 1),
+        ({"status": "truncated"}, "18", "So far 18", 0),
+    ],
+)
+async def test_every_way_reads_columns_alike(stage, serve, tmp_path, columns, label, reply, score):
+    server = await serve("auto")
+    item = {"prompt": "?", "response": reply, "label": label} | columns
+    lists = {name: [cell] for name, cell in columns.items()}
+    trl = await asyncio.to_thread(trl_reward(server.url), ["?"], [reply], label=[label], **lists)
+    verl = await asyncio.to_thread(verl_reward, "set", reply, label, columns, url=server.url)
+    assert [
+        (await agrade([item], grader=server.grader, out=tmp_path)).score,
+        (await stage.call(server, "/reward", item))[1]["score"],
+        (await stage.call(server, "/reward/slime", item))[1],
+        *trl,
+        verl["score"],
+    ] == [score] * 5
+
+
+async def test_columns_that_the_label_does_not_fit_are_no_choices(stage, serve):
+    item = {"response": "Answer: 7", "label": "7", "A": "3", "B": "4"}
+    assert (await stage.call(await serve("auto"), "/reward", item))[1]["score"] == 1
+
+
 class CutGrader:
     name, fingerprint, slots = "cut", None, 1
 
@@ -110,6 +143,9 @@ class CutGrader:
         ("/reward?end_tokens=kept", {}, True),
         ("/reward/slime", {"prompt": "Plain text"}, False),
         ("/reward/slime", {"prompt": TEMPLATE}, True),
+        ("/reward/slime", {"prompt": TEMPLATE, "status": "completed"}, False),
+        ("/reward/slime", {"prompt": TEMPLATE, "truncated": False}, False),
+        ("/reward/slime", {"prompt": TEMPLATE, "status": "pending", "finish_reason": None}, True),
         ("/reward/slime?end_tokens=skipped", {"prompt": TEMPLATE}, False),
         ("/reward/slime?end_tokens=kept", {"response": "5</s>"}, False),
     ],

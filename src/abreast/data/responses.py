@@ -19,13 +19,20 @@ _BUDGET_REASONS = ("length", "max_tokens", "max_output_tokens")
 
 def is_cut(cells: Mapping[str, Any]) -> bool:
     """Whether a record says, in an API's or a trainer's words, that the budget ended its reply."""
+    return bool(stated_cut(cells))
+
+
+def stated_cut(cells: Mapping[str, Any]) -> bool | None:
+    """As `is_cut`, but None if the record does not say how its reply ended."""
     reason = cells.get("finish_reason") or cells.get("stop_reason")
     if isinstance(reason, Mapping):  # SGLang's
         reason = reason.get("type")
     if isinstance(reason, str):
         return reason.lower() in _BUDGET_REASONS
-    is_flagged = str(cells.get("truncated")).lower() in ("true", "1")
-    return is_flagged or str(cells.get("status")).lower() == "truncated"  # slime's
+    flag, status = (str(cells.get(name)).lower() for name in ("truncated", "status"))  # slime's
+    if flag in ("true", "1") or status == "truncated":
+        return True
+    return False if flag in ("false", "0") or status == "completed" else None
 
 
 def read_responses(record: Record, with_calls: bool = True) -> tuple[Response | None, ...]:

@@ -27,8 +27,11 @@ class Completions:
             options = getattr(trainer, "chat_template_kwargs", None) or {}
             self._template_opens = _opens_reasoning(processor, options)
 
-    def finish_reason(self, ids: Any) -> str:
-        is_full = bool(self._max_tokens and ids is not None and len(ids) >= self._max_tokens)
+    def finish_reason(self, ids: Any) -> str | None:
+        """None if it cannot be told, so that a column such as `status` may tell it."""
+        if not self._max_tokens or ids is None:
+            return None
+        is_full = len(ids) >= self._max_tokens
         return "length" if is_full and int(ids[-1]) not in self._eos else "stop"
 
     def text(self, completion: Any, ids: Any) -> str:

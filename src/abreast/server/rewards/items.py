@@ -11,7 +11,8 @@ from abreast.data.cells import as_list
 from abreast.data.choices import read_choices
 from abreast.data.columns import is_blank
 from abreast.data.labels import read_label, unwrap_target
-from abreast.data.responses import is_cut
+from abreast.data.lone_choices import LIST_NAMES, other_choices
+from abreast.data.responses import is_cut, stated_cut
 from abreast.data.tool_calls import read_calls
 from abreast.errors import RequestError, UsageError
 from abreast.limits import MAX_PROMPT, check_limit, check_prompt, text_length
@@ -21,7 +22,6 @@ from abreast.server.media import check_pixels
 from abreast.wire.content import read_data_url, split_images
 
 _LABELS = ("label", "ground_truth", "answer")
-_CHOICES = ("choices", "options")
 _MAX_LABELS = 10_000
 _MAX_CHOICES_CHARS = 100_000
 _MAX_IMAGES = 256
@@ -36,14 +36,18 @@ def read_item(item: Any, position: int, uses_choices: bool) -> tuple[Row, Respon
     request, edited = _request(item), item.get("edited_image")
     label = _first(item, _LABELS)
     choices: tuple[str, ...] = ()
-    if uses_choices and as_list(cell := _first(item, _CHOICES)):
+    columns = {name: value for name, value in item.items() if name not in _NOT_COLUMNS}
+    if uses_choices and as_list(cell := _first(item, LIST_NAMES)):
         choices, label = _read_choices(cell, unwrap_target(label))
+    elif uses_choices and columns.keys() - _LABELS:
+        choices, label, _ = other_choices(columns, label)
+        check_limit("choices", sum(map(len, choices)), "characters", _MAX_CHOICES_CHARS)
     row = Row(
         id=item["id"] if isinstance(item.get("id"), str | int) else position,
         request=request,
         label=read_label(label),
         choices=choices,
-        columns={name: value for name, value in item.items() if name not in _NOT_COLUMNS},
+        columns=columns,
     )
     text = item.get("response", "" if edited else None)
     if not isinstance(text, str):
@@ -57,11 +61,15 @@ def read_item(item: Any, position: int, uses_choices: bool) -> tuple[Row, Respon
 
 
 def with_finish_reason(item: Any, has_end_tokens: bool) -> Any:
-    """The item, marked as cut if its trainer keeps end tokens and its response has none."""
+    """The item, marked as cut if its trainer keeps end tokens and its response has none.
+
+    An item that says how its response ended is believed.
+    """
     if not (has_end_tokens and isinstance(item, dict) and isinstance(item.get("response"), str)):
         return item
     has_ended = reasoning.strip_end_tokens(item["response"]) != item["response"]
-    return item if has_ended else {"finish_reason": "length"} | item
+    is_known = has_ended or stated_cut(item) is not None
+    return item if is_known else item | {"finish_reason": "length"}
 
 
 def has_images(item: Any) -> bool:
@@ -79,7 +87,7 @@ def _check_sizes(item: dict[str, Any]) -> None:
         check_prompt(prompt)
     if isinstance(label := unwrap_target(_first(item, _LABELS)), list):
         check_limit("the label", len(label), "alternatives", _MAX_LABELS)
-    if choices := _first(item, _CHOICES):
+    if choices := _first(item, LIST_NAMES):
         check_limit("choices", text_length(choices, "choices"), "characters", _MAX_CHOICES_CHARS)
 
 

@@ -1,0 +1,33 @@
+"""The choices of a record that stands alone, as a reward's item does, by the rules for files."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from abreast.data.record import RecordReader
+from abreast.data.task import Task
+from abreast.errors import UsageError
+
+LIST_NAMES = ("choices", "options")
+_READER = RecordReader((), Path(), Task(name="", columns={"answer": "label"}), with_responses=True)
+
+
+class Found(NamedTuple):
+    texts: tuple[str, ...]
+    label: Any  # a letter, if there are choices
+    columns: list[str]  # that held them
+
+
+def other_choices(cells: Mapping[str, Any], label: Any) -> Found:
+    """The choices that are under none of LIST_NAMES: in A, B, C, or in a layout's own columns.
+
+    If the label does not fit them, those columns hold something else. A file is refused for
+    that, but a trainer has no flag that would turn them off.
+    """
+    others = {name: cell for name, cell in cells.items() if name not in LIST_NAMES}
+    with suppress(UsageError):
+        record = _READER.read(others | {"label": label})
+        if record.choices.texts:
+            return Found(record.choices.texts, record.label(), record.used["choices"])
+    return Found((), label, [])
