@@ -55,3 +55,9 @@ async def test_an_adapter_brings_its_base_its_template_and_one_date(stage, tmp_p
     options = body["chat_template_kwargs"]
     assert options["today"] == (await fleet.info()).date
     assert options["date_string"].endswith(options["today"][:4])
+
+
+async def test_an_adapter_left_in_a_subfolder_is_named(stage, tmp_path):
+    save(tmp_path / "lora_adapter", **{"adapter_config.json": "{}"})
+    fleet = await stage.fleet(save(tmp_path), **FAKE_VLLM)
+    assert any(f"--lora {tmp_path}/lora_adapter" in note for note in (await fleet.info()).notes)

@@ -72,12 +72,13 @@ class LoadWatch:
         """Call it when the engine is ready. Raises ReplicaError if a file has changed."""
         with self._unchanged, suppress(UsageError, OSError, ValueError):
             fingerprint, template = _fingerprint(self._files), self._files.chat_template()
+            notes = tuple(self._files.notes())
             if not prints_date(template):
-                return Loaded(fingerprint)
+                return Loaded(fingerprint, notes=notes)
             if "date_string" in str(template):
-                return Loaded(fingerprint, date.today().isoformat())
+                return Loaded(fingerprint, date.today().isoformat(), notes)
             note = "the chat template prints today's date, which only the builtin engine can fix"
-            return Loaded(fingerprint, notes=(note,))
+            return Loaded(fingerprint, notes=(*notes, note))
         return None
 
     def abandon(self) -> None:
