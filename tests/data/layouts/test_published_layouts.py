@@ -200,6 +200,16 @@ def test_prose_is_named_in_a_layout_unless_its_publisher_put_it_there(record, pu
     assert "'description' of rows was not sent" in note
 
 
+@pytest.mark.parametrize("write", [json.dumps, str])
+def test_verls_nested_cells_as_text(write):
+    nested = {"prompt": [user("q")], "reward_model": {"ground_truth": 1, "choices": ["x", "y"]}}
+    row = one({name: write(cell) for name, cell in nested.items()} | {"answer": "17"})
+    assert (row.request, row.label) == (one(nested).request, "B")
+    as_numpy_prints = f"[{user('q')}\n {user('r')}]"
+    with pytest.raises(UsageError, match="nested cell in 'prompt'"):
+        one({"prompt": as_numpy_prints, "reward_model": write(nested["reward_model"])})
+
+
 def test_verls_choices():
     reward = {"eval": "multiple_choice", "ground_truth": 2, "choices": ["x", "y", "z"]}
     row = one({"prompt": [user("q")], "reward_model": reward})

@@ -17,10 +17,11 @@ from abreast.data.layouts.livecodebench import LiveCodeBench
 from abreast.data.layouts.mathvista import MathVista
 from abreast.data.layouts.mmmu import MMMU
 from abreast.data.layouts.mt_bench import MTBench
+from abreast.data.layouts.verl import VerlTable
 from abreast.data.layouts.vlmevalkit import VLMEvalKit
 
 LAYOUTS: tuple[type[Layout], ...] = (
-    BFCL, GPQA, HellaSwag, LiveCodeBench, MathVista, MMMU, MTBench, VLMEvalKit, AGIEval,
+    BFCL, GPQA, HellaSwag, LiveCodeBench, MathVista, MMMU, MTBench, VLMEvalKit, AGIEval, VerlTable,
 )  # fmt: skip
 
 
