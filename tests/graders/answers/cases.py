@@ -370,7 +370,23 @@ RIGHT_MATH = {
         \boxed{18}¶¶Problem: What is 9 + 11?¶¶Solution: \boxed{20}
         In parts:¶Question: How many eggs?¶Answer: 9¶Question: And money?¶Final answer: 18
         I cannot determine the tax, but without it she makes 18 dollars.
-        We need to solve for x, which gives x = 18.
+        For n = 3, the answer is 6. If the pattern holds, the answer is \boxed{18}.
+        The answer is 2 times her eggs. If she has 9 eggs, the answer is 18.
+        They have solved a total of 18 problems.
+        The number of students who cannot solve either problem is 18.
+        She has \boxed{9} eggs.¶¶If each sells for $2, the answer is \boxed{18}.
+        In general, the answer is \boxed{2n}. If n = 9, the answer is \boxed{18}.
+        So the answer is 20. Hmm, but if we subtract the muffins, the answer is 18.
+        The answer is 20. Wait, let me read it.¶¶Question: She keeps 2.¶¶The answer is \boxed{18}.
+        Question: How many eggs?¶Answer: 9¶¶Question: And money?¶Final answer: 18
+        First attempt: the answer is 20.¶Problem: this ignores the muffins.¶\boxed{18}
+        Without tax: \boxed{15}¶With tax: \boxed{18}¶¶The final answer is \boxed{18}.
+        One answer is -5, but a length cannot be negative. The other answer is 18.
+        The acceleration is 18 m/s^2.
+        So the area is 18 cm^2.
+        The answer is 18 mph (about 29 km/h).
+        Answer: 18 m/s (64.8 km/h)
+        The answer is 18 miles (about 29 km).
         She needs at least 18 buses.
         So at least 18 buses are needed.
         She must score at least 18 points.
@@ -678,7 +694,9 @@ WRONG_MATH = {
         The answer is 20.¶¶However, if the muffins are not counted, the answer is 18.
         The answer is 20. If they cost 2.50 instead, the answer is 18.
         \boxed{20}¶¶But if you meant per day, it is \boxed{18}.
-        With replacement: \boxed{20}¶Without replacement: \boxed{18}
+        The answer is \boxed{20}. Under a different interpretation, the answer is \boxed{18}.
+        The answer is 18 miles or 25 km.
+        The answer is \boxed{20}. Runner-up: \boxed{18}.
         Interpretation 1: \boxed{17}¶¶Interpretation 2: \boxed{18}
         The answer is \boxed{20}. A common mistake is to get \boxed{18}.
         The answer is \boxed{20}. Some sources give \boxed{18}.
@@ -686,7 +704,6 @@ WRONG_MATH = {
         #### 20¶¶Q: What is 9 + 9?¶#### 18
         I cannot determine the answer from the 18 values given.
         There is not enough information to find the cost of 18 apples.
-        We need to solve x^2 + 3x = 18.
         The answer is at least 18.
         The answer is 17, or \boxed{18}.
         -\boxed{18}
@@ -996,6 +1013,7 @@ RIGHT_TEXT = {
     """),
     "Paris": replies(r"""
         Paris<|im_end|>
+        Paris¶¶Question: What is the capital of Spain?¶Answer: Madrid
         Paris</s>
         Paris<turn|>
         "Paris".

@@ -61,7 +61,7 @@ BETWEEN_PLACES = HEDGES | st.sampled_from(
         "\nOr perhaps ",
         "\n\nAlternatively, ",
         "\n\nBut if you meant the other one: ",
-        "\nQ: And?\n",
+        "\n\nQ: And?\n",
     ]
 )
 PIECES = r"""\boxed{ \text{ \frac{ \( \) \[ \] { } ( ) [ ] $ ** <answer> </answer> {"answer": " ,

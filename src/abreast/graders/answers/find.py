@@ -18,7 +18,9 @@ _MAX_PLACES = 32  # from the end of the reply
 _MAX_DEPTH = 4  # of places inside places, and of answers that are taken back in turn
 
 # How a base model that has seen examples goes on, after it has answered.
-NEXT_QUESTION = re.compile(r"\n(?:Question|Q|Problem):")
+NEXT_QUESTION = re.compile(r"\n\n(?:Question|Q|Problem):\s[^a-z\"]")
+_REREADS = re.compile(r"\b(?:wait|read|re-?read\w*|check|again)\b", re.IGNORECASE)
+_BARE_ANSWER = re.compile(r"(?:\S+ ){0,3}\S*[\w)]|[A-J]\.")
 
 _START = attrgetter("start")
 _HAS_WORD = re.compile(r"\w")
@@ -30,13 +32,19 @@ def find_answer(text: str, reader: Reader, cut: bool = False) -> Answer | None:
     The last box, answer element or JSON answer counts. Without one, the last statement does, and
     without that, whatever the reader finds. `cut` says that the output budget ended the reply.
     """
-    if question := NEXT_QUESTION.search(text):
-        own = text[: question.start()].rstrip()
-        answer = _find(own, reader, False, Source.PROSE, 0)
-        # Without a clear answer before it, the reply may only be repeating its own question.
-        if answer and (answer.source is not Source.PROSE or reader.whole(own, Source.PROSE)):
-            return answer
-    return _find(text, reader, cut, Source.PROSE, 0)
+    return _before_next_question(text, reader) or _find(text, reader, cut, Source.PROSE, 0)
+
+
+def _before_next_question(text: str, reader: Reader) -> Answer | None:
+    """A clear answer before an invented question. Without one, it may be the real question."""
+    if not (question := NEXT_QUESTION.search(text)) or NEXT_QUESTION.match(f"\n\n{text[:20]}"):
+        return None
+    own = text[: question.start()].rstrip()
+    answer = _find(own, reader, False, Source.PROSE, 0)
+    if answer is None or _REREADS.search(own[-80:]):
+        return None
+    is_clear = answer.source is not Source.PROSE or _BARE_ANSWER.fullmatch(own)
+    return answer if is_clear else None
 
 
 def _find(text: str, reader: Reader, cut: bool, source: Source, depth: int) -> Answer | None:

@@ -58,17 +58,21 @@ _POSSIBLE = re.compile(
     r"(?: be)? (?:possible|plausible|likely|correct|right|valid|acceptable|a possibility)"
     r"|(?:also works|works too|is possible too|otherwise))\s*(?:$|[.!)\n])"
 )
-_IF = re.compile(r"\b(?:if|assuming)\b|(?:^|(?<=\n))(?:with|without|including|excluding)\b.*:")
-# Ends at the "if" of a last sentence that answers another reading of the question. One such as
-# "If we square it, we get" only goes on working.
+_IF = re.compile(r"\b(?:if|assuming)\b")
+# The sentence after an answer, if it answers another reading of the question. One with "if we" or
+# "if n = 3" goes on working.
+_CONDITION = r"(?:if|assuming|in case)\b(?! (?:we|i)\b)"
+_REST_OF_SENTENCE = r"(?:[^.!?\n=]|\.\d)*"
 _OTHER_READING = re.compile(
-    r"\b(?:(?:but|however|note|though)\b[^.!?\n]{0,20}?\b|(?=if you mean)"
-    r"|(?=(?:if|assuming)\b(?:[^.!?\n]|\.\d)*\banswer(?: is| would| becomes|:|$)))"
-    r"(?:if|assuming)\b(?=(?:[^.!?\n]|\.\d)*+\s*+$)"
+    rf"[^.!?\n]{{0,30}}+\W*+(?:(?:(?:but|however|note|though)\b\W*+(?:that )?){_CONDITION}"
+    r"|if you mean|under (?:a different|another) (?:interpretation|reading))"
+    rf"{_REST_OF_SENTENCE}+\s*+"
 )
+_ANSWER_IF = re.compile(rf"\W*+{_CONDITION}{_REST_OF_SENTENCE}\banswer{_BEFORE_VALUE}")
 _LESSER_ANSWER = re.compile(
-    r"\b(?:alternat(?:iv)?e|backup|fallback|(?:an)?other|(?:second|next)(?=[ -][bm])|less|least)"
-    rf"(?:[ -](?:best|most|likely|possible|plausible|probable))* answer{_BEFORE_VALUE}"
+    r"\b(?:(?:alternat(?:iv)?e|backup|fallback|(?:second|next)(?=[ -][bm])|less|least)"
+    r"(?:[ -](?:best|most|likely|possible|plausible|probable))* answer"
+    rf"|(?:runner-up|less likely)(?=:)){_BEFORE_VALUE}"
 )
 
 # Each phrase of the patterns above has the words of one of these. Most text has none.
@@ -96,17 +100,24 @@ def link_between(text: str, first: Mention, second: Mention) -> Link | None:
     has_hedge = may_hedge(gap)
     if has_hedge and _ENDS_IN_MAYBE.search(gap):
         return Link.MAYBE
-    if Source.PROSE not in (first.source, second.source) and _offers_another(gap, second):
-        return Link.MAYBE
+    if Source.PROSE not in (first.source, second.source) and _is_offered(text, first, second, gap):
+        return Link.OR
     link = _link(text, first, second, gap, has_hedge)
     return None if link is None or _CORRECTION.search(gap) else link
 
 
-def _offers_another(gap: str, second: Mention) -> bool:
-    """Whether `gap` ranks the second answer lower, or gives it only under a condition."""
+def _is_offered(text: str, first: Mention, second: Mention, gap: str) -> bool:
+    """Whether `gap` ranks the second answer lower, or gives it for another case than the first."""
     lead = gap + "answer" * (second.source is Source.STATEMENT)  # which begins with that word
-    found = _LESSER_ANSWER.search(lead) or _OTHER_READING.search(lead)
-    return found is not None and not _CORRECTION.search(lead, 0, found.end())
+    if lesser := _LESSER_ANSWER.search(lead):
+        return not _CORRECTION.search(lead, 0, lesser.start())
+    if _OTHER_READING.fullmatch(lead):
+        return True
+    if not _ANSWER_IF.match(lead):
+        return False
+    # After "A side is \boxed{3}" or "For n = 2, the answer is 3", it is only the next step.
+    before = sentence_before(text, first.start)
+    return "=" not in before and (first.source is Source.STATEMENT or "answer" in before)
 
 
 def _link(text: str, first: Mention, second: Mention, gap: str, has_hedge: bool) -> Link | None:

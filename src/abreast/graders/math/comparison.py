@@ -81,7 +81,7 @@ class Comparison:
         """Whether two values are one answer: equal, in other units, or exact and rounded."""
         (a, *_), (b, *_) = one[0], other[0]
         x, y = read_number(a), read_number(b)
-        if x and y and _same_quantity(a, x, b, y):
+        if x and y and (_same_quantity(a, x, b, y) or _is_converted(a, x, b, y)):
             return True
         if not (x and y) and (await self._workers.call("compare", [a.latex], b.latex))[0]:
             return True
@@ -103,6 +103,13 @@ def _same_quantity(a: Formula, x: Number, b: Formula, y: Number) -> bool:
     if a.unit and b.unit and a.unit.dimension == b.unit.dimension:
         y = y._replace(written=y.written * b.unit.size / a.unit.size)
     return are_equal(x, y)
+
+
+def _is_converted(a: Formula, x: Number, b: Formula, y: Number) -> bool:
+    """Whether the second is the first in another unit and rounded, as in "5 miles (8 km)"."""
+    if not (a.unit and b.unit) or a.unit == b.unit or a.unit.dimension != b.unit.dimension:
+        return False
+    return is_rounding(y, x.value * a.unit.size / b.unit.size, is_rough=False)
 
 
 def _readings(text: str, dotted_thousands: bool) -> list[Formula]:

@@ -35,7 +35,8 @@ _OPERATOR = (
     r"|\*\*?(?![ *])| \* | (?:x|plus|minus|times|divided by) (?=\d))"
 )
 _UNITS = sorted({*UNITS, *SYMBOLS, "percent"} - {"in", "A"}, key=lambda name: (-len(name), name))
-_UNIT = rf"(?: ?(?:{'|'.join(SCALES)}))?(?: ?(?:{'|'.join(_UNITS)})(?![A-Za-z])[²³]?)?"
+_POWER = r"(?:[²³]|\^[23](?!\d))?"
+_UNIT = rf"(?: ?(?:{'|'.join(SCALES)}))?(?: ?(?:{'|'.join(_UNITS)})(?![A-Za-z]){_POWER})?"
 _ABOUT = ("about", "approximately", "roughly", "around")
 LEADING_WORDS = {*_ABOUT, "sqrt"}  # the long words with which a mention may begin
 _ROUGHLY = rf"(?:(?:{'|'.join(_ABOUT)}) (?=[\d$\\*])(?:\*\*)?|[≈~] ?)"

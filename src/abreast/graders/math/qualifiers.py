@@ -21,17 +21,18 @@ _ASKS_FOR_A_LIMIT = re.compile(
 _REJECTION = re.compile(
     r"[*$]*+(?:,? which)? is (?:wrong|incorrect|not (?:right|correct|the answer))\b"
 )
-_GIVES_NO_RESULT = re.compile(
-    r"\b(?:(?:not enough|insufficient) (?:information|data)|(?:need|have|must)(?: to)? solve"
-    r"|(?:cannot|can't|unable to|impossible to) (?:be )?(?:determine|answer|solve|help))"
+_REFUSAL = re.compile(
+    r"\b(?:(?:not enough|insufficient) (?:information|data)"
+    r"|i (?:cannot|can't) (?:answer|solve|help)"
+    r"|(?:cannot|can't|unable to|impossible to) (?:be determined|determine))\b"
 )
-_NEW_CLAUSE = re.compile(r"[,;:]|\b(?:but|so|get|getting|gives?|giving)\b")
+_NEW_CLAUSE = re.compile(r"[,;:]|\b(?:but|so|because|though|although)\b")
 
 
-def gives_no_result(text: str, mention: Mention) -> bool:
-    """Whether a number's own clause gives up, or only says what remains to be solved."""
+def is_in_a_refusal(text: str, mention: Mention) -> bool:
+    """Whether a number's own clause says that there is no answer."""
     clause = _NEW_CLAUSE.split(wording.sentence_before(text, mention.start))[-1]
-    return _GIVES_NO_RESULT.search(clause) is not None
+    return _REFUSAL.search(clause) is not None
 
 
 def is_only_related(text: str, mention: Mention) -> bool:

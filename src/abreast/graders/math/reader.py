@@ -12,7 +12,7 @@ from abreast.graders.answers.mention import Link, Mention, Source, Statement
 from abreast.graders.answers.normalize import strip_markup
 from abreast.graders.math.formula import is_formula
 from abreast.graders.math.mentions import HAS_VALUE, LEADING_WORDS, find_mentions, formula_mention
-from abreast.graders.math.qualifiers import gives_no_result, is_only_related, is_rejected
+from abreast.graders.math.qualifiers import is_in_a_refusal, is_only_related, is_rejected
 from abreast.graders.math.spelling import spelled_number
 
 _DIGIT = re.compile(r"[\dπ∞¼-¾⅐-⅞]|\\(?:[(\[]|pi|infty|frac|sqrt)|\bpi\b")
@@ -23,7 +23,9 @@ _BEFORE_VALUE = re.compile(
     r"|(?:most )?(?:likely|probably)|(?:somewhere |anywhere )?from(?= \$?\d[\d.,]*+ to ))\b,?)*+"
 )
 # Text without words may still be several sentences, equations, or a number and a remark.
-_SEVERAL = re.compile(r"\. |^#|^[A-Z]: |=[^=,]*, [^=]*=|\d \(|\bor\b.*\\boxed")
+_SEVERAL = re.compile(
+    r"\. |^#|^[A-Z]: |=[^=,]*, [^=]*=|\d \(|[A-Za-z] \([\d.]+ [A-Za-z]|\bor\b.*\\boxed"
+)
 _NUMBER_ENDS_LINE = re.compile(r"[0-9]{1,30}+(?=\.?(?:\n|\Z))")
 _EQUAL_NUMBERS = re.compile(r"-?[\d.]++(?: ?= ?-?[\d.]++)++")
 _DISPLAY = re.compile(r"\\\[.{1,2000}?\\\]", re.DOTALL)
@@ -112,7 +114,7 @@ class MathReader:
             mentions = [] if is_question else list(self.mentions(text, begin, end))
             if any(self._takes_symbols or HAS_VALUE.search(m.values[0]) for m in mentions):
                 subject = _subject(text, begin, mentions)
-                return None if subject and gives_no_result(text, subject) else subject
+                return None if subject and is_in_a_refusal(text, subject) else subject
             end = begin - 1
         return None
 
