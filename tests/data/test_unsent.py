@@ -65,7 +65,9 @@ def test_tools_go_to_the_model(cell):
     assert "'tools' of rows was not sent" in notes([record], chat_template=False)[0]
 
 
-@pytest.mark.parametrize("form", ["({})", "{})", "{}.", "{}:", "[{}]", "Option ({})"])
+@pytest.mark.parametrize(
+    "form", ["({})", "{})", "{}.", "{}:", "[{}]", "Option ({})", "\uff08{}\uff09"]
+)
 def test_options_under_marked_letters_are_choices(form):
     record = {"question": "q", form.format("A"): "x", form.format("B"): "y", "answer": "B"}
     assert one(record).prompt == "q\nA. x\nB. y"

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -12,7 +13,7 @@ ABSENT: Any = object()  # what `cell_at` returns for a column that is not there
 @lru_cache(maxsize=4096)
 def fold_name(name: str) -> str:
     """Normalize a column name, so that `Ground Truth` matches `ground_truth`."""
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
 
 
 def is_blank(cell: Any) -> bool:
