@@ -79,13 +79,8 @@ def _check_resizing(
     sizes: list[tuple[int, int]], options: dict[str, Any], image_processor: Any
 ) -> None:
     """Bound the size to which an image is enlarged."""
-    own = [_longest_edge(getattr(image_processor, name, None)) for name in _SIZE_OPTIONS]
     for name in options.keys() & _SIZE_OPTIONS:
-        value = options[name]
-        # A larger tile gives no more tokens, and so the context would not bound the tower's work.
-        is_tile = name != "size" or (isinstance(value, dict) and "height" in value)
-        tile = _longest_edge(getattr(image_processor, name, None)) or max(own)
-        if _longest_edge(value) > (limit := (is_tile and tile) or _RESIZED_EDGE):
+        if _longest_edge(options[name]) > (limit := _edge_limit(name, options, image_processor)):
             raise RequestError(f"the image option {name} may be at most {limit} pixels")
     size = options.get("size") or getattr(image_processor, "size", None) or {}
     size = {"shortest_edge": size} if isinstance(size, int) else size
@@ -97,6 +92,14 @@ def _check_resizing(
         for width, height in sizes:
             if edge**2 * max(width, height) > (2 * _RESIZED_EDGE) ** 2 * min(width, height):
                 raise RequestError(f"an image of {width}x{height} is too thin for this model")
+
+
+def _edge_limit(name: str, options: dict[str, Any], image_processor: Any) -> float:
+    """A tile may not grow: it would give no more tokens, so the context would not bound it."""
+    if name == "size" and not (isinstance(options[name], dict) and "height" in options[name]):
+        return _RESIZED_EDGE
+    own = {one: _longest_edge(getattr(image_processor, one, None)) for one in _SIZE_OPTIONS}
+    return min(own[name] or max(own.values()) or _RESIZED_EDGE, _RESIZED_EDGE)
 
 
 def _longest_edge(size: Any) -> float:
