@@ -26,11 +26,19 @@ _SIZES = {
     "money": {"cent": "1", "dollar": "100"},
 }  # fmt: skip
 
+
+def _by_name(table: dict[str, dict[str, str]]) -> dict[str, Unit]:
+    return {
+        name: Unit(dimension, Fraction(size))
+        for dimension, sizes in table.items()
+        for names, size in sizes.items()
+        for name in names.split("|")
+    }
+
+
 UNITS = {
-    name + plural: Unit(dimension, Fraction(size))
-    for dimension, sizes in _SIZES.items()
-    for names, size in sizes.items()
-    for name in names.split("|")
+    name + plural: unit
+    for name, unit in _by_name(_SIZES).items()
     for plural in (("", "s") if len(name) > 2 or name in ("hr", "yr", "lb") else ("",))
 }
 # These are known only in this case, which tells them from a product of variables, and mW from MW.
@@ -48,12 +56,7 @@ _SYMBOL_SIZES = {
     "voltage": {"mV": "1e-3", "V": "1", "kV": "1e3"},
     "current": {"mA": "1e-3", "A": "1"},
 }
-SYMBOLS = {
-    name: Unit(dimension, Fraction(size))
-    for dimension, sizes in _SYMBOL_SIZES.items()
-    for names, size in sizes.items()
-    for name in names.split("|")
-}
+SYMBOLS = _by_name(_SYMBOL_SIZES)
 OTHER_UNITS = {"cal", "Nm", "μF", "μC", "mol", "rad", "rpm", "dB"}  # never converted
 SCALES = {
     "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12,
