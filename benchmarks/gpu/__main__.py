@@ -5,6 +5,7 @@ Run from the repository's root: python -m benchmarks.gpu [SHAPE...] [--workload 
 
 import argparse
 import asyncio
+import gc
 import json
 
 import torch
@@ -30,9 +31,16 @@ def run(shape, wanted, rounds, engine_args):
         for name in names:
             survey.time(name, rounds)
     for name in set(names).intersection(_WITH_PEER):
-        rate = transformers_rate(shapes.saved(shape), survey.workloads[name])
-        print(f"{shape:14} {name:17} {rate:7,.0f} by transformers' generate", flush=True)
+        print(f"{shape:14} {name:17} {peer_result(shape, survey.workloads[name])}", flush=True)
+        gc.collect()
         torch.cuda.empty_cache()
+
+
+def peer_result(shape, workload):
+    try:
+        return f"{transformers_rate(shapes.saved(shape), workload):7,.0f} by transformers' generate"
+    except torch.OutOfMemoryError:
+        return "transformers' generate runs out of memory"
 
 
 def main():
