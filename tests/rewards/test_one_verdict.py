@@ -116,6 +116,25 @@ async def test_every_way_reads_columns_alike(stage, serve, tmp_path, columns, la
     ] == [score] * 5
 
 
+@pytest.mark.parametrize(
+    ("extra", "label", "reply", "score"),
+    [
+        ({"options": ["red", "blue"]}, "B", "blue", 1),
+        ({"choices": ["red", "blue"]}, "blue", "Answer: B", 1),
+        ({"A": "red", "B": "blue"}, 1, "Answer: A", 0),
+        ({"options": {"seed": 3, "mode": "easy"}}, "7", "Answer: 7", 1),
+    ],
+)
+async def test_grade_reads_verls_extra_info_as_its_reward_does(
+    serve, tmp_path, extra, label, reply, score
+):
+    server = await serve("auto")
+    row = {"prompt": "?", "reward_model": {"ground_truth": label}, "extra_info": extra}
+    run = await agrade([row | {"response": reply}], grader=server.grader, out=tmp_path)
+    verl = await asyncio.to_thread(verl_reward, "set", reply, label, extra, url=server.url)
+    assert [run.score, verl["score"]] == [score] * 2
+
+
 async def test_columns_that_the_label_does_not_fit_are_no_choices(stage, serve):
     item = {"response": "Answer: 7", "label": "7", "A": "3", "B": "4"}
     assert (await stage.call(await serve("auto"), "/reward", item))[1]["score"] == 1
