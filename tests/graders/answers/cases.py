@@ -149,6 +149,7 @@ RIGHT_CHOICES = {
         Answer: C¶Answer: C
         A common wrong answer is A. The answer is C.
         The answer is C. A tempting wrong answer is A.
+        The answer is C.¶¶The least likely answer is A.
         It is A or C. Wood insulates, so the answer is C.
         The answer is A or C. Wood insulates, so the answer is C.
         The answer is A. Wait, wood insulates. The answer is C.
@@ -363,6 +364,12 @@ WRONG_CHOICES = {
 RIGHT_MATH = {
     "18": replies(r"""
         The answer is 20. But wait, if she keeps two, the answer is 18.
+        The answer is 20. I forgot the muffins. If those are taken off, we get \boxed{18}.
+        The raw answer is 17.4. But if buses must be whole, the answer is 18.
+        The answer is 20. Let me see if I made a mistake. Yes, it is \boxed{18}.
+        The answer is 18. If you meant something else, tell me in 2 or 3 words.
+        \boxed{18}¶¶**Question:** What is 9 + 11?¶**Answer:** \boxed{20}
+        **Question 1:** How many eggs?¶Answer: 9¶¶**Question 2:** And money?¶Final answer: 18
         A side is \boxed{3}. If we multiply that by 6, we get \boxed{18}.
         The answer is \boxed{18}. A common mistake is to get \boxed{20}.
         The answer is 18.¶¶Question: What is 9 + 11?¶Answer: The answer is 20.
@@ -697,6 +704,14 @@ WRONG_MATH = {
         The answer is \boxed{20}. Under a different interpretation, the answer is \boxed{18}.
         The answer is 18 miles or 25 km.
         The answer is \boxed{20}. Runner-up: \boxed{18}.
+        The answer is 18. If you meant weekly, 126. If you meant monthly, 540.
+        \boxed{18}. If you meant weekly, it's 126.
+        Method 1 gives \boxed{20}. Method 2 gives \boxed{18}.
+        Answer: 20¶Second answer: 18
+        Answer: 20¶Another possible answer is 18.
+        \boxed{20}¶¶Question 2: What is 9 + 9?¶Answer: \boxed{18}
+        \boxed{20}¶¶**Question:** What is 9 + 9?¶**Answer:** \boxed{18}
+        \boxed{20}¶¶Human: What is 9 + 9?¶Assistant: \boxed{18}
         Interpretation 1: \boxed{17}¶¶Interpretation 2: \boxed{18}
         The answer is \boxed{20}. A common mistake is to get \boxed{18}.
         The answer is \boxed{20}. Some sources give \boxed{18}.

@@ -101,6 +101,33 @@ def test_a_second_guess_never_raises_a_score(grade, pair, first, second, between
     assert value(grade, grader, right, reply) == 0, reply
 
 
+OTHER_CASES = [
+    "If the rest is left out, we get ",
+    "If instead it is weekly, it is ",
+    "Had it been weekly, the answer would be ",
+    "Assuming that it is dry, the answer is ",
+    "Depending on rounding, the answer is ",
+    "The problem is ambiguous. Another reading gives ",
+    "If that is incorrect, try ",
+    "But if I made a mistake, the answer is ",
+    "However, if it is dry, things change. Then the answer is ",
+    "But if it is dry:\n",
+]
+
+
+@seeded
+@given(
+    PAIRS,
+    st.sampled_from([r"The answer is \boxed{@}.", "Answer: @\n", "So the final answer is @."]),
+    st.sampled_from([" ", "\n\n"]),
+    st.sampled_from(OTHER_CASES),
+)
+def test_an_answer_for_another_case_scores_for_neither(grade, pair, first, space, case):
+    grader, *answers = pair
+    reply = first.replace("@", answers[0]) + space + case + rf"\boxed{{{answers[1]}}}."
+    assert [value(grade, grader, label, reply) for label in answers] == [0, 0], reply
+
+
 @seeded
 @given(st.lists(st.sampled_from([*PIECES.split(), " ", "\n"]), max_size=16).map("".join))
 def test_any_text_gets_a_score(grade, reply):

@@ -7,6 +7,7 @@ from itertools import islice, pairwise, takewhile, tee
 from abreast.graders.answers import links
 from abreast.graders.answers.explanation import is_only_explained
 from abreast.graders.answers.mention import Answer, Link, Mention, Reader, Source
+from abreast.graders.answers.other_cases import is_for_other_reading
 from abreast.graders.answers.wording import REACH, following, plain
 
 _Linked = list[tuple[Link, Mention]]
@@ -116,7 +117,9 @@ def _is_afterthought(text: str, mention: Mention) -> bool:
         return True
     rest = following(text, mention)
     lead = text[max(0, mention.start - 60) : mention.start]
-    return bool(_SENTENCE_ENDS_SOON.match(rest)) and links.ends_in_maybe(lead)
+    return bool(_SENTENCE_ENDS_SOON.match(rest)) and (
+        links.ends_in_maybe(lead) or is_for_other_reading(text, mention)
+    )
 
 
 def _is_comma(text: str, first: Mention, second: Mention) -> bool:

@@ -5,7 +5,11 @@ import re
 from abreast.graders.answers.keywords import Keywords
 from abreast.graders.answers.languages import any_word, words
 from abreast.graders.answers.mention import Link, Mention, Source
+from abreast.graders.answers.other_cases import READING_WORDS, is_offered
 from abreast.graders.answers.wording import (
+    BEFORE_VALUE,
+    CORRECTION,
+    FILLER,
     OUTSIDE_A_WORD,
     REACH,
     SENTENCE_BREAK,
@@ -24,32 +28,23 @@ _MAYBE = (
     r"|(?:another|other|alternative)(?: possible| likely)? (?:answer|possibility|candidate)"
     rf"|(?:alternative|backup)(?=:))\b|{any_word('maybe')}"
 )
-_FILLER = (
-    r"(?:(?<![a-z])(?:the|it's|it|is|be|also|even|then|an|answer|option|choice|letter|just"
-    r"|probably|my|final)\b|\b[a-z]\d? ?=|[是为為]|[选選][项項]?)"
-)
-_BEFORE_VALUE = rf"(?:[\s,:(\[-]|{_FILLER})*+$"
-_ENDS_IN_MAYBE = re.compile(rf"{OUTSIDE_A_WORD}(?:{_MAYBE}){_BEFORE_VALUE}")
-_ENDS_IN_ALTERNATIVE = re.compile(rf"{OUTSIDE_A_WORD}(?:{_OR}|{_MAYBE}){_BEFORE_VALUE}")
+_ENDS_IN_MAYBE = re.compile(rf"{OUTSIDE_A_WORD}(?:{_MAYBE}){BEFORE_VALUE}")
+_ENDS_IN_ALTERNATIVE = re.compile(rf"{OUTSIDE_A_WORD}(?:{_OR}|{_MAYBE}){BEFORE_VALUE}")
 _HAS_MAYBE = re.compile(_MAYBE)
 # A bare "or" must follow the earlier answer closely, or begin a clause.
-_ENDS_IN_OR = re.compile(rf"(?:^ ?(?:\S+ ){{0,3}}?\S*?|[,;.!?(\n])\s*(?:and/)?{_OR}{_BEFORE_VALUE}")
-_CORRECTION = re.compile(
-    r"\b(?:wait|actually|oops|sorry|apolog\w+|mistake\w*|error|wrong|incorrect|rather|instead"
-    r"|correct(?:ion|ed|ing)|scratch|retract\w*|disregard|ignore|I meant?|miscalculat\w+"
-    r"|second thought|reconsider\w*|re-?(?:check|calculat|comput|examin)\w*|take (?:that|it) back"
-    rf"|not (?:right|correct)|no(?=[,.:;!—]| -))\b|{any_word('correction')}",
-    re.IGNORECASE,
-)
+_ENDS_IN_OR = re.compile(rf"(?:^ ?(?:\S+ ){{0,3}}?\S*?|[,;.!?(\n])\s*(?:and/)?{_OR}{BEFORE_VALUE}")
 _SEPARATOR = (
     rf"(?:[\s,;/\\|.!?•+)\]-]|\(\d\d?%\)|(?<=\n)\(?\w[.)]|(?<= )[a-j]\. |{_AND}"
     r"|\b(?:option|choice)\b|\b[a-z]\d? ?=)"
 )
 _LIST = re.compile(rf"(?P<unit>(?: ?(?!{_AND})[^\W\d]{{1,15}}){{0,2}}?){_SEPARATOR}*+")
-_LIST_OF_ANSWERS = re.compile(rf"(?:[\s,;/|.!?]|{_AND})(?:{_SEPARATOR}|{_FILLER}|[:#>(])*+|")
-_ITEM = "(?:case|option|guess|answer|attempt|possibility|candidate|interpretation|scenario)"
+_LIST_OF_ANSWERS = re.compile(rf"(?:[\s,;/|.!?]|{_AND})(?:{_SEPARATOR}|{FILLER}|[:#>(])*+|")
+_ITEM = (
+    "(?:case|option|guess|answer|attempt|possibility|candidate|interpretation|scenario|method"
+    "|approach)"
+)
 _NUMBERED = re.compile(rf"{_ITEM} #?\d+")
-LIST_WORD = re.compile(rf"{_FILLER}|{_ITEM}|well|along|together|plus")  # a long one in those above
+LIST_WORD = re.compile(rf"{FILLER}|{_ITEM}|well|along|together|plus")  # a long one in those above
 _NAME = re.compile(r"(?:(?<![\w)}^])(?P<name>[A-Za-z])(?:_\{?\w{1,3}\}?)?|\S) ?=(?![^=]*[=\n])")
 _RANGE = re.compile(r" ?(?:to|through|到|至) ?")
 _CHANGE = re.compile(r"(?<!where )(?<!is )\bfrom$|\b(?:round|add|convert|compar)")
@@ -59,21 +54,6 @@ _POSSIBLE = re.compile(
     r"|(?:also works|works too|is possible too|otherwise))\s*(?:$|[.!)\n])"
 )
 _IF = re.compile(r"\b(?:if|assuming)\b")
-# The sentence after an answer, if it answers another reading of the question. One with "if we" or
-# "if n = 3" goes on working.
-_CONDITION = r"(?:if|assuming|in case)\b(?! (?:we|i)\b)"
-_REST_OF_SENTENCE = r"(?:[^.!?\n=]|\.\d)*"
-_OTHER_READING = re.compile(
-    rf"[^.!?\n]{{0,30}}+\W*+(?:(?:(?:but|however|note|though)\b\W*+(?:that )?){_CONDITION}"
-    r"|if you mean|under (?:a different|another) (?:interpretation|reading))"
-    rf"{_REST_OF_SENTENCE}+\s*+"
-)
-_ANSWER_IF = re.compile(rf"\W*+{_CONDITION}{_REST_OF_SENTENCE}\banswer{_BEFORE_VALUE}")
-_LESSER_ANSWER = re.compile(
-    r"\b(?:(?:alternat(?:iv)?e|backup|fallback|(?:second|next)(?=[ -][bm])|less|least)"
-    r"(?:[ -](?:best|most|likely|possible|plausible|probable))* answer"
-    rf"|(?:runner-up|less likely)(?=:)){_BEFORE_VALUE}"
-)
 
 # Each phrase of the patterns above has the words of one of these. Most text has none.
 _MAYBE_WORDS = (
@@ -85,7 +65,7 @@ _MAYBE_WORDS = (
 HEDGE_WORDS = (*_MAYBE_WORDS, "or", "xor", "vs", "lor", "vee", *words("or_"))
 AFTERTHOUGHT_WORDS = (
     *_MAYBE_WORDS, "possible", "plausible", "likely", "correct", "right", "valid", "acceptable",
-    "works also", "works too",
+    "works also", "works too", *READING_WORDS,
 )  # fmt: skip
 _MAYBES, _HEDGES = Keywords(*_MAYBE_WORDS), Keywords(*HEDGE_WORDS)
 _AFTERTHOUGHTS = Keywords(*AFTERTHOUGHT_WORDS)
@@ -100,24 +80,10 @@ def link_between(text: str, first: Mention, second: Mention) -> Link | None:
     has_hedge = may_hedge(gap)
     if has_hedge and _ENDS_IN_MAYBE.search(gap):
         return Link.MAYBE
-    if Source.PROSE not in (first.source, second.source) and _is_offered(text, first, second, gap):
+    if Source.PROSE not in (first.source, second.source) and is_offered(text, first, second, gap):
         return Link.OR
     link = _link(text, first, second, gap, has_hedge)
-    return None if link is None or _CORRECTION.search(gap) else link
-
-
-def _is_offered(text: str, first: Mention, second: Mention, gap: str) -> bool:
-    """Whether `gap` ranks the second answer lower, or gives it for another case than the first."""
-    lead = gap + "answer" * (second.source is Source.STATEMENT)  # which begins with that word
-    if lesser := _LESSER_ANSWER.search(lead):
-        return not _CORRECTION.search(lead, 0, lesser.start())
-    if _OTHER_READING.fullmatch(lead):
-        return True
-    if not _ANSWER_IF.match(lead):
-        return False
-    # After "A side is \boxed{3}" or "For n = 2, the answer is 3", it is only the next step.
-    before = sentence_before(text, first.start)
-    return "=" not in before and (first.source is Source.STATEMENT or "answer" in before)
+    return None if link is None or CORRECTION.search(gap) else link
 
 
 def _link(text: str, first: Mention, second: Mention, gap: str, has_hedge: bool) -> Link | None:
@@ -172,7 +138,7 @@ def is_possible_too(text: str, mention: Mention) -> bool:
 
 def has_correction(text: str, mention: Mention, end: int) -> bool:
     """Whether the words from a mention up to `end` take something back."""
-    return _CORRECTION.search(text, mention.end, end) is not None
+    return CORRECTION.search(text, mention.end, end) is not None
 
 
 def _are_cases(text: str, *mentions: Mention) -> bool:
@@ -201,7 +167,8 @@ def _repeats_sentence(text: str, first: Mention, gap: str) -> bool:
     *ending, lead = SENTENCE_BREAK.split(gap)
     if not ending or len(" ".join(ending).split()) > 3:
         return False
-    return bool(lead := lead.strip()) and lead == sentence_before(text, first.start)
+    lead, before = lead.strip(), sentence_before(text, first.start)
+    return bool(lead) and _NUMBERED.sub("#", lead) == _NUMBERED.sub("#", before)
 
 
 def _name(text: str, mention: Mention) -> str | None:

@@ -2,6 +2,7 @@
 
 import re
 
+from abreast.graders.answers.languages import any_word
 from abreast.graders.answers.mention import Mention
 
 REACH = 300  # how many characters may stand between two guesses
@@ -15,6 +16,18 @@ _SPACES = re.compile("  +")
 SENTENCE_BREAK = re.compile(r"[.!?]\s|\n")
 # Fails inside a word. Before many alternatives, it saves trying each of them at every letter.
 OUTSIDE_A_WORD = r"(?![A-Za-z ](?<=[A-Za-z].))"
+FILLER = (
+    r"(?:(?<![a-z])(?:the|it's|it|is|be|also|even|then|an|answer|option|choice|letter|just"
+    r"|probably|my|final)\b|\b[a-z]\d? ?=|[是为為]|[选選][项項]?)"
+)
+BEFORE_VALUE = rf"(?:[\s,:(\[-]|{FILLER})*+$"
+CORRECTION = re.compile(
+    r"\b(?:wait|actually|oops|sorry|apolog\w+|mistake\w*|error|wrong|incorrect|rather|instead"
+    r"|correct(?:ion|ed|ing)|scratch|retract\w*|disregard|ignore|I meant?|miscalculat\w+"
+    r"|second thought|reconsider\w*|re-?(?:check|calculat|comput|examin)\w*|take (?:that|it) back"
+    rf"|not (?:right|correct)|no(?=[,.:;!—]| -))\b|{any_word('correction')}",
+    re.IGNORECASE,
+)
 
 
 def plain(text: str) -> str:
