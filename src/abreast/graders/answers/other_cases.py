@@ -12,7 +12,8 @@ from abreast.graders.answers.wording import BEFORE_VALUE, CORRECTION, sentence_b
 _CLAUSE_START = r"(?:^|[.!?;\n(])\W*+(?:(?:but|however|note|though|or|of course)\b\W*+(?:that )?)?"
 _READING = (
     r"(?:if (?:you|they|the (?:question|problem)) (?:mean[st]?|intend\w*)"
-    r"|(?:under |with |on |by )?(?:another|a different|an alternative) (?:interpretation|reading))\b"
+    r"|(?:under |with |on |by )?(?:another|a different|an alternative)"
+    r" (?:interpretation|reading))\b"
 )
 READING_WORDS = (  # each phrase of _READING has one
     "mean if", "means if", "meant if", "intend", "intends", "intended", "interpretation", "reading",
