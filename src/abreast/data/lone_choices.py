@@ -6,11 +6,16 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
+from abreast.data.columns import first_filled
+from abreast.data.labels import read_label
 from abreast.data.layouts import find_layout
 from abreast.data.layouts.roles import possible_roles
 from abreast.data.record import RecordReader
 from abreast.data.task import Task
 from abreast.errors import UsageError
+from abreast.row import Row
 
 LIST_NAMES = ("choices", "options")
 _READER = RecordReader((), Path(), Task(name="", columns={"answer": "label"}), with_responses=True)
@@ -19,7 +24,6 @@ _READER = RecordReader((), Path(), Task(name="", columns={"answer": "label"}), w
 class Found(NamedTuple):
     texts: tuple[str, ...]
     label: Any  # a letter, if there are choices
-    columns: list[str]  # that held them
 
 
 def other_choices(cells: Mapping[str, Any], label: Any) -> Found:
@@ -31,14 +35,20 @@ def other_choices(cells: Mapping[str, Any], label: Any) -> Found:
     return _fitting({name: cell for name, cell in cells.items() if name not in LIST_NAMES}, label)
 
 
-def verl_choices(extra_info: Any, label: Any) -> Found:
-    """The choices that verl's `extra_info` keeps for grading, if the label fits them.
+def with_verl_choices(row: Row) -> Row:
+    """The row with the choices that verl's `extra_info` keeps, if it has none and its label fits.
 
-    They are not added to the prompt, since verl sends that as it is.
+    Graders call this, and not the reader of files, because verl sends its prompt as it is.
     """
-    if not isinstance(extra_info, Mapping) or not _may_hold_choices(tuple(map(str, extra_info))):
-        return Found((), label, [])
-    return _fitting(extra_info, label)
+    extra_info = row.columns.get("extra_info")
+    if row.choices or not (
+        isinstance(extra_info, Mapping) and _may_hold_choices(tuple(extra_info))
+    ):
+        return row
+    # `row.label` is text, and only a number in the cell itself can be an index.
+    cell = first_filled(row.columns, "reward_model.ground_truth", "label")
+    found = _fitting(extra_info, cell if read_label(cell) == row.label else list(row.labels))
+    return replace(row, choices=found.texts, label=found.label) if found.texts else row
 
 
 @lru_cache(maxsize=256)
@@ -50,5 +60,5 @@ def _fitting(cells: Mapping[str, Any], label: Any) -> Found:
     with suppress(UsageError):
         record = _READER.read({**cells, "label": label})
         if record.choices.texts:
-            return Found(record.choices.texts, record.label(), record.used["choices"])
-    return Found((), label, [])
+            return Found(record.choices.texts, record.label())
+    return Found((), label)

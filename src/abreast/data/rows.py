@@ -15,7 +15,6 @@ from abreast.data.conversation import read_conversation
 from abreast.data.examples import Examples
 from abreast.data.layouts.edit_pairs import Edits
 from abreast.data.layouts.roles import USUAL_NAMES
-from abreast.data.lone_choices import verl_choices
 from abreast.data.messages import template_fields
 from abreast.data.notes import Notes
 from abreast.data.record import Record, RecordReader
@@ -150,12 +149,11 @@ class Rows:
             else:
                 self._notes.add("A conversation's closing assistant turn was not sent.")
         request = self._requests.build(record, turns, images, is_episode)
-        choices, label = _choices_and_label(record)
         row = Row(
             id=row_id,
             request=request,
-            label=label,
-            choices=choices,
+            label=record.label(),
+            choices=record.choices.texts,
             columns=record.columns(),
             responses=responses,
             later_turns=record.later_turns,
@@ -174,15 +172,6 @@ class Rows:
                 f"The column {name[:40]!r} of {self._source.name} was not sent to the model. If it "
                 "is part of the question, use it in --prompt-template or --column."
             )
-
-
-def _choices_and_label(record: Record) -> tuple[tuple[str, ...], Any]:
-    extra_info = record.cells.get("extra_info")
-    if extra_info and not (record.choices.texts or record.is_off("choices")):
-        found = verl_choices(extra_info, record.cell("answer"))
-        if found.texts and found.label:
-            return found.texts, found.label
-    return record.choices.texts, record.label()
 
 
 def _check_new(row_id: str, seen: set[str]) -> None:

@@ -1,5 +1,6 @@
 """`auto`: grades a set that mixes choice and open questions, row by row."""
 
+from abreast.data.lone_choices import with_verl_choices
 from abreast.graders.grader import NO_LABEL, SEVERAL_ANSWERS, GraderCapabilities, Score
 from abreast.graders.label_kinds import label_kind
 from abreast.graders.math.grader import MathGrader
@@ -20,6 +21,7 @@ class AutoGrader:
         self.capabilities = GraderCapabilities(self._math.capabilities.start, uses_choices=True)
 
     async def grade(self, row: Row, response: Response) -> Score:
+        row = with_verl_choices(row)
         kinds = {label_kind(row, label) for label in row.labels}
         if not kinds:
             return NO_LABEL

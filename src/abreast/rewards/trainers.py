@@ -5,8 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 from abreast.data.cells import as_json
-from abreast.data.columns import cell_at
-from abreast.data.lone_choices import verl_choices
 from abreast.data.responses import is_cut
 from abreast.errors import UsageError
 from abreast.reasoning import with_opening
@@ -106,7 +104,6 @@ def verl_reward(
     options = {name: rest[name] for name in rest.keys() & {"api_key", "wait", "timeout", "retries"}}
     extra = as_json(extra_info or {})
     item = {
-        **{name: cell_at(extra, name) for name in verl_choices(extra, ground_truth).columns},
         "prompt": extra.get("question") or extra.get("prompt"),
         "response": with_opening(solution_str) if opens_reasoning else solution_str,
         "finish_reason": "length" if is_cut(extra) else "stop",

@@ -216,12 +216,6 @@ def test_verls_choices():
     assert (row.prompt, row.label) == ("q\nA. x\nB. y\nC. z", "C")
 
 
-def test_the_options_in_verls_extra_info_are_graded_by_and_not_listed_again():
-    cells = {"prompt": [user("x or y?")], "reward_model": {"ground_truth": "y"}}
-    row = one(cells | {"extra_info": {"options": ["x", "y"]}})
-    assert (row.prompt, row.choices, row.label) == ("x or y?", ("x", "y"), "B")
-
-
 @pytest.mark.parametrize(
     ("truth", "label"),
     [

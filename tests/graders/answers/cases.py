@@ -149,7 +149,7 @@ RIGHT_CHOICES = {
         Answer: C¶Answer: C
         A common wrong answer is A. The answer is C.
         The answer is C. A tempting wrong answer is A.
-        The answer is C.¶¶The least likely answer is A.
+        Options A, B and D are all common. Therefore the least likely answer is C.
         It is A or C. Wood insulates, so the answer is C.
         The answer is A or C. Wood insulates, so the answer is C.
         The answer is A. Wait, wood insulates. The answer is C.
@@ -365,7 +365,15 @@ RIGHT_MATH = {
     "18": replies(r"""
         The answer is 20. But wait, if she keeps two, the answer is 18.
         The answer is 20. I forgot the muffins. If those are taken off, we get \boxed{18}.
-        The raw answer is 17.4. But if buses must be whole, the answer is 18.
+        Each correct answer is worth 2 points. If he gets 9 right, he scores \boxed{18}.
+        **Answer:**¶1. Janet has 16 eggs.¶2. If she uses 7, 9 are left.¶3. She makes \boxed{18}.
+        When n is even, the answer is 10. If n is odd, it is 8. Together, the answer is \boxed{18}.
+        (a) **Answer:** \boxed{9}¶¶(b) If each egg sells for $2, she makes \boxed{18}.
+        So the answer is 20. But this counts two twice. If those are removed, it is \boxed{18}.
+        The answer is 0.3 hours. If converted to minutes, this is \boxed{18}.
+        So the answer is 20. Let me reread. If the problem means daily, and it does, \boxed{18}.
+        ### Problem 1¶¶**Problem:** Janet's ducks lay 16 eggs.¶¶**Solution:** 9 × 2 = \boxed{18}
+        Given: 16 eggs¶¶**Question:** How much does she make?¶¶9 × 2 = \boxed{18}
         The answer is 20. Let me see if I made a mistake. Yes, it is \boxed{18}.
         The answer is 18. If you meant something else, tell me in 2 or 3 words.
         \boxed{18}¶¶**Question:** What is 9 + 11?¶**Answer:** \boxed{20}
@@ -707,7 +715,19 @@ WRONG_MATH = {
         The answer is 18. If you meant weekly, 126. If you meant monthly, 540.
         \boxed{18}. If you meant weekly, it's 126.
         Method 1 gives \boxed{20}. Method 2 gives \boxed{18}.
-        Answer: 20¶Second answer: 18
+        Therefore, the total is \boxed{20}. If tax is included, the total is \boxed{18}.
+        The answer is 18, but if you meant weekly, it's 126.
+        The answer is 18. If I'm wrong, it's 20.
+        First answer: 20¶Second answer: 18
+        **Final Answer**¶\[¶\boxed{20}¶\]¶¶If tax is included, the answer is \boxed{18}.
+        The answer is 20, but if tax is included, the answer is 18.
+        The answer is 20. On the other hand, if tax is included, the answer is 18.
+        The answer is 20. If, instead, tax is included, the answer is 18.
+        The answer is 20. If I misunderstood, the answer is 18.
+        The first number is \boxed{20}. But if you meant weekly, \boxed{18}.
+        Under the first reading, \boxed{20}. Under the alternative interpretation, \boxed{18}.
+        My first guess is \boxed{20}. If that is wrong, try \boxed{18}.
+        \boxed{20}¶¶### Question: What is 9 + 9?¶Answer: \boxed{18}
         Answer: 20¶Another possible answer is 18.
         \boxed{20}¶¶Question 2: What is 9 + 9?¶Answer: \boxed{18}
         \boxed{20}¶¶**Question:** What is 9 + 9?¶**Answer:** \boxed{18}

@@ -19,8 +19,7 @@ _MAX_DEPTH = 4  # of places inside places, and of answers that are taken back in
 
 # How a base model that has seen examples goes on, after it has answered.
 NEXT_QUESTION = re.compile(
-    r"\n\n(?:\*\*)?(?:Question|Q|Problem|Human|User)(?: \d+)?"
-    r"(?::\*\*|\*\*:|:)\s[^a-z\"]"
+    r"\n\n(?:(?P<marked>\*\*|#+ )Question|Question|Q|Problem|Human)(?: ?\d+)?\**:\**\s[^a-z\"]"
 )
 _REREADS = re.compile(r"\b(?:wait|read|re-?read\w*|check|again)\b", re.IGNORECASE)
 _BARE_ANSWER = re.compile(r"(?:\S+ ){0,3}\S*[\w)]|[A-J]\.")
@@ -46,8 +45,9 @@ def _before_next_question(text: str, reader: Reader) -> Answer | None:
     answer = _find(own, reader, False, Source.PROSE, 0)
     if answer is None or _REREADS.search(own[-80:]):
         return None
-    is_clear = answer.source is not Source.PROSE or _BARE_ANSWER.fullmatch(own)
-    return answer if is_clear else None
+    # Chat models repeat the real question in Markdown, after a title or a word such as "Sure".
+    is_bare = not question["marked"] and _BARE_ANSWER.fullmatch(own)
+    return answer if answer.source is not Source.PROSE or is_bare else None
 
 
 def _find(text: str, reader: Reader, cut: bool, source: Source, depth: int) -> Answer | None:

@@ -7,7 +7,7 @@ from itertools import islice, pairwise, takewhile, tee
 from abreast.graders.answers import links
 from abreast.graders.answers.explanation import is_only_explained
 from abreast.graders.answers.mention import Answer, Link, Mention, Reader, Source
-from abreast.graders.answers.other_cases import is_for_other_reading
+from abreast.graders.answers.other_cases import follows_doubt
 from abreast.graders.answers.wording import REACH, following, plain
 
 _Linked = list[tuple[Link, Mention]]
@@ -118,7 +118,7 @@ def _is_afterthought(text: str, mention: Mention) -> bool:
     rest = following(text, mention)
     lead = text[max(0, mention.start - 60) : mention.start]
     return bool(_SENTENCE_ENDS_SOON.match(rest)) and (
-        links.ends_in_maybe(lead) or is_for_other_reading(text, mention)
+        links.ends_in_maybe(lead) or follows_doubt(text, mention)
     )
 
 

@@ -5,7 +5,7 @@ import re
 from abreast.graders.answers.keywords import Keywords
 from abreast.graders.answers.languages import any_word, words
 from abreast.graders.answers.mention import Link, Mention, Source
-from abreast.graders.answers.other_cases import READING_WORDS, is_offered
+from abreast.graders.answers.other_cases import DOUBT_WORDS, offers_second_answer
 from abreast.graders.answers.wording import (
     BEFORE_VALUE,
     CORRECTION,
@@ -65,7 +65,7 @@ _MAYBE_WORDS = (
 HEDGE_WORDS = (*_MAYBE_WORDS, "or", "xor", "vs", "lor", "vee", *words("or_"))
 AFTERTHOUGHT_WORDS = (
     *_MAYBE_WORDS, "possible", "plausible", "likely", "correct", "right", "valid", "acceptable",
-    "works also", "works too", *READING_WORDS,
+    "works also", "works too", *DOUBT_WORDS,
 )  # fmt: skip
 _MAYBES, _HEDGES = Keywords(*_MAYBE_WORDS), Keywords(*HEDGE_WORDS)
 _AFTERTHOUGHTS = Keywords(*AFTERTHOUGHT_WORDS)
@@ -80,7 +80,9 @@ def link_between(text: str, first: Mention, second: Mention) -> Link | None:
     has_hedge = may_hedge(gap)
     if has_hedge and _ENDS_IN_MAYBE.search(gap):
         return Link.MAYBE
-    if Source.PROSE not in (first.source, second.source) and is_offered(text, first, second, gap):
+    if Source.PROSE not in (first.source, second.source) and offers_second_answer(
+        text, first, second, gap
+    ):
         return Link.OR
     link = _link(text, first, second, gap, has_hedge)
     return None if link is None or CORRECTION.search(gap) else link

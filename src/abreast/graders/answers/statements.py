@@ -39,7 +39,7 @@ _OTHER_VERB = re.compile(
 )
 _OPTIONAL_VERB = re.compile(r"(?:টি)?(?: (?:হলো|হল|হচ্ছে|है|होगा))?:?")
 _GSM8K = re.compile(r"(?=[-$\\\d][^\n]{0,30}$)(?!\d\. )", re.MULTILINE)
-_WRONG = re.compile(r"(?:wrong|incorrect|false|mistaken|tempting|naive|least likely)\W+$")
+_WRONG = re.compile(r"(?:wrong|incorrect|false|mistaken|tempting|naive)\W+$")
 _FINAL = re.compile(r"final|最终|最終")
 _SUPPOSING = re.compile(r"\b(?:if|had|unless|otherwise|without)\b[^.!?\n]*$", re.IGNORECASE)
 

@@ -4,6 +4,7 @@ import re
 
 from msgspec.structs import replace
 
+from abreast.data.lone_choices import with_verl_choices
 from abreast.graders.answers import links, wording
 from abreast.graders.answers.find import find_answer
 from abreast.graders.answers.languages import any_word
@@ -61,6 +62,7 @@ _ENDING_CHARS = 600  # how much of a reply's end is searched for a closing phras
 def grade_choice(row: Row, response: Response) -> Score:
     if response.option_logprobs:
         return grade_likelihoods(row, response)
+    row = with_verl_choices(row)
     letters = LETTERS[: len(row.choices)] or USUAL_LETTERS
     labels = [label_letters(label, letters) for label in row.labels]
     if None in labels:

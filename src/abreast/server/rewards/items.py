@@ -40,7 +40,7 @@ def read_item(item: Any, position: int, uses_choices: bool) -> tuple[Row, Respon
     if uses_choices and as_list(cell := _first(item, LIST_NAMES)):
         choices, label = _read_choices(cell, unwrap_target(label))
     elif uses_choices and columns.keys() - _LABELS:
-        choices, label, _ = other_choices(columns, label)
+        choices, label = other_choices(columns, label)
         check_limit("choices", sum(map(len, choices)), "characters", _MAX_CHOICES_CHARS)
     row = Row(
         id=item["id"] if isinstance(item.get("id"), str | int) else position,
