@@ -19,6 +19,7 @@ from tests.engine import tiny
 from tests.engine.drafting import RANDOM, RIGHT, WRONG, force_drafts, stepper_of
 from tests.engine.driving import answers, chat, running
 
+ON_A_GPU = [*(name for name in tiny.CONFIGS if "wide" in name), "qwen3_moe"]
 SAMPLINGS = [
     {},
     {"temperature": 0.8},
@@ -28,7 +29,7 @@ SAMPLINGS = [
 ]
 
 
-def workload(count, longest, images):
+def workload(count, longest, images, long_replies=None):
     rng = random.Random(0)
     stems = ["".join(rng.choices("abcdefgh ", k=30)) for _ in range(4)]
     pictures = [tiny.picture(seed, 48 + seed % 3 * 80, 24 + seed % 2 * 16) for seed in range(12)]
@@ -45,7 +46,7 @@ def workload(count, longest, images):
         if index % 250 == 62:  # few, since the host cannot run ahead while one runs
             sampling["regex"] = "[a-z]{12}"
         # A run of long replies outgrows a small cache, which forces preemption.
-        budget = 60 if index <= 9 + count // 25 else rng.randrange(3, 10)
+        budget = 60 if index < (long_replies or 10 + count // 25) else rng.randrange(3, 10)
         request = chat(text, *shown, max_tokens=budget, ignore_eos=budget == 60, **sampling)
         requests.append(replace(request, tempered_logprobs=index % 2 == 0))
     return requests
@@ -178,14 +179,22 @@ async def test_256_sequences_in_a_batch_and_two_replicas(folder_of):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("name", [*(name for name in tiny.CONFIGS if "wide" in name), "qwen3_moe"])
-async def test_on_a_gpu(folder_of, name, dtype):
+@pytest.mark.parametrize("name", ON_A_GPU)
+async def test_float32_on_a_gpu(folder_of, name):
+    """It has fewer requests, because its matrix products do not use the tensor cores."""
+    requests = workload(100, 8000, name in tiny.PROCESSORS, long_replies=50)
+    base = {"device": "cuda", "dtype": "float32", "cache_tokens": 50_000, "slots": 128}
+    await assert_exact(folder_of(name), requests, 8000, 8448, **base)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ON_A_GPU)
+async def test_on_a_gpu(folder_of, name):
     requests = workload(1000, 8000, name in tiny.PROCESSORS)
-    base = {"device": "cuda", "dtype": dtype, "cache_tokens": 200_000}
+    base = {"device": "cuda", "dtype": "bfloat16", "cache_tokens": 200_000}
     expected = await assert_exact(folder_of(name), requests, 8000, 8448, **base)
     if name != "qwen3_moe":
-        settings = {"replicas": 2, "dtype": dtype, "engine_args": {"cache_tokens": 50_000}}
+        settings = {"replicas": 2, "dtype": "bfloat16", "engine_args": {"cache_tokens": 50_000}}
         async with Fleet(folder_of(name), **settings) as fleet:
             replies = await answers(fleet, requests)
         assert {reply.replica for reply in replies} == {0, 1}
