@@ -4,7 +4,7 @@ The driver would pass them through pinned memory on one thread, at a fraction of
 """
 
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import torch
 from torch import Tensor
@@ -15,14 +15,19 @@ _threads = ThreadPoolExecutor(8, "abreast-copy")
 
 def copy_all(pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
     """Copy each (target, source) pair of contiguous tensors, on the device's default stream."""
+    for copy in start_copies(pairs):
+        copy.result()
+
+
+def start_copies(pairs: Iterable[tuple[Tensor, Tensor]]) -> list[Future[None]]:
+    """Begin `copy_all`, which is done when all of the futures are."""
     pieces = (
         piece
         for target, source in pairs
         if source.numel()
         for piece in zip(_pieces(target), _pieces(source), strict=True)
     )
-    for copy in [_threads.submit(_copy, *piece) for piece in pieces]:
-        copy.result()
+    return [_threads.submit(_copy, *piece) for piece in pieces]
 
 
 def _pieces(tensor: Tensor) -> tuple[Tensor, ...]:

@@ -1,9 +1,10 @@
 """Puts new weights into a fused model, whose tensors all keep their addresses.
 
-The new model waits on the host. One layer at a time goes to the device, is fused as the live one
-was, and is copied into it. So an update needs little of the device's memory.
+The new model waits on the host. Each layer in turn goes to the device, is fused as the live one
+was, and is copied into it. So an update needs the device's memory for only two layers.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -11,19 +12,25 @@ from torch import Tensor, nn
 
 from abreast.engine.layers.overwrite import Mismatch, Overwriter
 from abreast.engine.startup.weight_map import WeightMap, replace_modules, tied_names
-from abreast.engine.updates.copies import copy_all
+from abreast.engine.updates.copies import start_copies
 
 
 def load_in_place(live: Any, new: Any, weights: WeightMap) -> None:
     """Copy the unfused model `new` into `live`, which removes its layers. Raises Mismatch."""
     if untied := weights.ties - tied_names(new):
         raise Mismatch(f"{' and '.join(sorted(untied.pop()))} are no longer tied")
-    _load_children(live, new, "", weights, live.device)
+    layers = (_Layer(*found, live.device) for found in _take_layers(live, new, "", weights))
+    layer = next(layers, None)
+    while layer:
+        following = next(layers, None)  # it goes to the device while this one is fused
+        layer.load(weights)
+        layer = following
 
 
-def _load_children(
-    live: nn.Module, new: nn.Module, prefix: str, weights: WeightMap, device: torch.device
-) -> None:
+def _take_layers(
+    live: nn.Module, new: nn.Module, prefix: str, weights: WeightMap
+) -> Iterator[tuple[nn.Module, nn.ModuleDict, str]]:
+    """Each live layer, a holder of the new one, and their prefix. Other tensors are copied here."""
     if type(live) is not type(new):
         raise Mismatch(f"{prefix[:-1]} was fused together with its layers")
     _copy_kept(_named_tensors(new, prefix, recurse=False), weights, Overwriter())
@@ -31,35 +38,43 @@ def _load_children(
         child, target = new.get_submodule(name), live.get_submodule(name)
         holds_layers = any(isinstance(one, nn.ModuleList) for one in child.modules())
         if holds_layers and not isinstance(new, nn.ModuleList):
-            _load_children(target, child, f"{prefix}{name}.", weights, device)
+            yield from _take_layers(target, child, f"{prefix}{name}.", weights)
         else:
             setattr(new, name, None)  # so that its memory is freed once it is copied
-            _load_layer(target, nn.ModuleDict({name: child}), prefix, weights, device)
+            yield target, nn.ModuleDict({name: child}), prefix
 
 
-def _load_layer(
-    live: nn.Module, holder: nn.ModuleDict, prefix: str, weights: WeightMap, device: torch.device
-) -> None:
-    """Fuse the one module in `holder`, and copy it into `live`."""
-    tensors = _named_tensors(holder, prefix, recurse=True)
-    _move([tensor for tensor in tensors.values() if tensor.device != device], device)
-    for propose in weights.passes:
-        replace_modules(holder, propose, prefix)
-    copy = Overwriter()
-    copy(live, *holder.values())
-    _copy_kept(tensors, weights, copy)
+class _Layer:
+    """The one module in `holder`, whose tensors are being copied to the device."""
+
+    def __init__(
+        self, live: nn.Module, holder: nn.ModuleDict, prefix: str, device: torch.device
+    ) -> None:
+        self._live, self._holder, self._prefix = live, holder, prefix
+        self._tensors = _named_tensors(holder, prefix, recurse=True)
+        self._moves = [
+            (torch.empty(tensor.shape, dtype=tensor.dtype, device=device), tensor)
+            for tensor in self._tensors.values()
+            if tensor.device != device
+        ]
+        self._copies = start_copies((moved, one.contiguous()) for moved, one in self._moves)
+
+    def load(self, weights: WeightMap) -> None:
+        """Fuse it, and copy it into the live layer."""
+        for copy in self._copies:
+            copy.result()
+        for moved, tensor in self._moves:
+            tensor.data = moved
+        for propose in weights.passes:
+            replace_modules(self._holder, propose, self._prefix)
+        overwrite = Overwriter()
+        overwrite(self._live, *self._holder.values())
+        _copy_kept(self._tensors, weights, overwrite)
 
 
 def _named_tensors(module: nn.Module, prefix: str, recurse: bool) -> dict[str, Tensor]:
     named = [*module.named_parameters(recurse=recurse), *module.named_buffers(recurse=recurse)]
     return {prefix + name: tensor for name, tensor in named}
-
-
-def _move(tensors: list[Tensor], device: torch.device) -> None:
-    pairs = [(torch.empty(t.shape, dtype=t.dtype, device=device), t.contiguous()) for t in tensors]
-    copy_all(pairs)
-    for tensor, (moved, _) in zip(tensors, pairs, strict=True):
-        tensor.data = moved
 
 
 def _copy_kept(tensors: dict[str, Tensor], weights: WeightMap, copy: Overwriter) -> None:
