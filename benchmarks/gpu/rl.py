@@ -5,6 +5,7 @@ TMPDIR needs room for three copies of a model, which is 46 GB for the 8B shape.
 """
 
 import argparse
+import asyncio
 import logging
 import os
 import tempfile
@@ -85,6 +86,7 @@ def updates_from_folder(shape, fleet, folder, start_seconds, rounds):
         seconds, _ = timed(fleet.update_weights, folder)
         ratios = f"{start_seconds / seconds:.1f}x faster than a start, {seconds / plain:.1f} copies"
         report(shape, "update from a folder", seconds, ratios)
+    report(shape, "the fingerprint, on first use", timed(asyncio.run, fleet.info())[0])
 
 
 def small_updates(fleet, folder, start_seconds, rounds):

@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +93,15 @@ class Source(Struct, frozen=True):
         found += sorted(self.folder.glob("additional_chat_templates/*.jinja"))
         return list(filter(None, found))
 
+    def stamps(self) -> dict[str, tuple[int, ...]]:
+        """What the file system says of each file. Any write or rename changes it."""
+        stamps: dict[str, tuple[int, ...]] = {}
+        with suppress(OSError, UsageError):  # a file is half written, so the stamps will differ
+            for file in self.files():
+                stat = file.stat()
+                stamps[file.name] = stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+        return stamps
+
 
 class CheckpointFiles(Struct, frozen=True):
     """A base model, and the adapters to merge into it, in order."""
@@ -99,17 +109,12 @@ class CheckpointFiles(Struct, frozen=True):
     base: Source
     adapters: tuple[Source, ...] = ()
 
-    def fingerprint(self, hash_of: Callable[[Path], str] = file_hash) -> str:
+    def fingerprint(self) -> str:
         """A hash of the files' names and contents, which is the same wherever they are."""
-        hashes = []
-        for source in (self.base, *self.adapters):
-            if not source.weight_files():
-                raise UsageError(f"{source.name} holds no weights")
-            files = source.files()
-            with ThreadPoolExecutor() as threads:
-                contents = threads.map(hash_of, files)
-                hashes.append(list(zip([file.name for file in files], contents, strict=True)))
-        return "sha256:" + digest(hashes)
+        sources = (self.base, *self.adapters)
+        for source in (source for source in sources if not source.weight_files()):
+            raise UsageError(f"{source.name} holds no weights")
+        return fingerprint_of(*(source.files() for source in sources))
 
     def small_files_hash(self) -> str:
         """A hash of everything but the weights."""
@@ -143,12 +148,12 @@ class CheckpointFiles(Struct, frozen=True):
         That replaces any error from the block, which a half-written file would explain.
         """
         sources = (self.base, *self.adapters)
-        before = [_stamps(source) for source in sources]
+        before = [source.stamps() for source in sources]
         try:
             yield
         finally:
             for source, old in zip(sources, before, strict=True):
-                new = _stamps(source)
+                new = source.stamps()
                 # A hub model's files appear as they are downloaded.
                 names = old.keys() if source.commit else old.keys() | new.keys()
                 if changed := sorted(name for name in names if old.get(name) != new.get(name)):
@@ -156,6 +161,16 @@ class CheckpointFiles(Struct, frozen=True):
                         f"{changed[0]} of {source.name} changed while it was being loaded; "
                         "wait until the checkpoint is saved, or load a copy"
                     )
+
+
+def fingerprint_of(*models: list[Path], remember: bool = True) -> str:
+    """The fingerprint of the files of a model, and of any adapters. See `file_hash`."""
+    hashes = []
+    with ThreadPoolExecutor() as threads:
+        for files in models:
+            contents = threads.map(partial(file_hash, remember=remember), files)
+            hashes.append(list(zip([file.name for file in files], contents, strict=True)))
+    return "sha256:" + digest(hashes)
 
 
 def locate(
@@ -209,13 +224,3 @@ def _find(name: str, revision: str | None, download: bool, what: str) -> Source:
     except Exception as error:  # the hub's client and its HTTP library have errors of their own
         raise UsageError(f"cannot load {what}: {one_line(error)}") from error
     return Source(name, folder, commit=folder.name)
-
-
-def _stamps(source: Source) -> dict[str, tuple[int, ...]]:
-    """What the file system says of each file. Any write or rename changes it."""
-    stamps: dict[str, tuple[int, ...]] = {}
-    with suppress(OSError, UsageError):  # a file is half written, so the stamps will differ
-        for file in source.files():
-            stat = file.stat()
-            stamps[file.name] = stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
-    return stamps

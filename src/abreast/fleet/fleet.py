@@ -190,7 +190,7 @@ class Fleet:
 
     async def info(self) -> ModelInfo:
         """The model's name and context, the fleet's slots, and warnings. It starts the fleet."""
-        return await (await self._started()).info()
+        return await blocking.call((await self._started()).info())
 
     async def tokenize(self, request: Request) -> list[int]:
         """The token ids of the request's prompt. Raises RequestError if the engine cannot tell."""

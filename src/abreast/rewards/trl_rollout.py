@@ -3,6 +3,7 @@
 import io
 from collections import Counter
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from abreast import blocking
@@ -52,8 +53,8 @@ class _Rollout:
     def __call__(self, prompts: list[Any], trainer: Any) -> dict[str, Any]:
         _check(trainer)
         sampling = _sampling(trainer)
+        native = self._is_native
         self._push_weights(trainer)
-        native = capabilities(blocking.run(self._fleet.info()).engine).native
         # An outside engine's logprobs are before temperature, and TRL can do without any.
         with_logprobs = native or sampling["temperature"] == 1
         sampling["logprobs"] = 0 if with_logprobs else None
@@ -71,6 +72,11 @@ class _Rollout:
             "completion_ids": [reply.token_ids for reply in replies],
             "logprobs": logprobs if with_logprobs else None,
         }
+
+    @cached_property
+    def _is_native(self) -> bool:
+        """Asked once, because after each update `info` would hash the new weights."""
+        return capabilities(blocking.run(self._fleet.info()).engine).native
 
     def _push_weights(self, trainer: Any) -> None:
         if self._sleeps:

@@ -12,6 +12,7 @@ import transformers as hf
 import abreast
 from abreast import Fleet, ReplicaError, UsageError
 from abreast.checkpoint_files import locate
+from abreast.fleet.updates import shards
 from abreast.model import complete
 from abreast.runs.folder.identity import identify
 from tests.engine.driving import answers, running
@@ -83,6 +84,31 @@ async def test_an_earlier_copy_is_written_over_and_leaves_nothing_of_itself(flee
     await fleet.aupdate_weights(model.bfloat16())  # over the float32 files of its last update
     assert await outputs(fleet) == await fresh_outputs(first)
     await until(lambda: len(list(fleet.updated_weights.folder.parent.iterdir())) == 2)
+
+
+@pytest.mark.parametrize("shard_size", ["1GB", "100KB"])
+async def test_large_files_are_copied_as_shards_and_known_by_the_originals(
+    fleet, first, tmp_path, monkeypatch, shard_size
+):
+    monkeypatch.setattr(shards, "_SHARD_BYTES", 20_000)
+    model = hf.AutoModelForCausalLM.from_pretrained(trained(first, tmp_path / "new"))
+    shutil.copytree(first, new := tmp_path / "saved", ignore=shutil.ignore_patterns("model.*"))
+    model.save_pretrained(new, max_shard_size=shard_size)
+    expected = await fresh_outputs(new), locate(str(new)).fingerprint()
+    await fleet.aupdate_weights(new)
+    assert len([*fleet.updated_weights.folder.glob("model-*")]) > len([*new.glob("model*")])
+    assert (await outputs(fleet), (await fleet.info()).fingerprint) == expected
+    assert await fresh_outputs(fleet.updated_weights.folder) == expected[0]
+
+
+async def test_a_source_that_changes_after_its_copy_does_not_name_the_weights(
+    fleet, first, tmp_path
+):
+    new = trained(first, tmp_path / "new")
+    expected = locate(new).fingerprint()
+    await fleet.aupdate_weights(new)
+    shutil.copy(f"{first}/model.safetensors", new)
+    assert (await fleet.info()).fingerprint == expected != locate(new).fingerprint()
 
 
 async def test_a_model_its_tensors_and_an_adapter_equal_their_saved_forms(
@@ -195,8 +221,9 @@ async def test_only_its_fleet_may_change_a_replica(fleet, stage):
 
 
 async def test_a_replica_that_dies_in_an_update_returns_on_the_current_weights(
-    fleet, first, tmp_path
+    fleet, first, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr(shards, "_SHARD_BYTES", 20_000)  # so that the copy's files are others
     victim = engine_process(worker := fleet.workers()[1])
     victim.suspend()
     update = asyncio.create_task(fleet.aupdate_weights(first, "lost"))

@@ -4,7 +4,6 @@ import contextlib
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from abreast.errors import RequestError, UsageError
 from abreast.fleet.clients.connect import RemoteModel, describe_again
@@ -41,11 +40,9 @@ class Control:
         await self._post(self._calls_to_load(weights, folder))
         if isinstance(remote, NativeClient):
             remote.set_info(info := await describe_again(remote, self._settings))
-            return info
-        if not remote.http.launched:
-            return await describe_again(remote, self._settings)
-        _, *other_files = (info.fingerprint or "").split("+")  # as in `launch/checkpoint.py`
-        return replace(info, fingerprint="+".join([weights.fingerprint, *other_files]))
+        elif not remote.http.launched:
+            info = await describe_again(remote, self._settings)
+        return weights.with_alias(info) if remote.http.launched else info
 
     async def sleep(self) -> None:
         await self._post(self._own("sleep") if self._is_replica else [(control.SLEEP_PATH, {})])
@@ -58,7 +55,7 @@ class Control:
             base = weights.base or self._settings.served_name
             return self._own("load", model=base, lora=folder)
         if self._is_replica:
-            return self._own("load", model=folder, fingerprint=weights.fingerprint)
+            return self._own("load", model=folder, fingerprint=weights.alias)
         if isinstance(self._remote, NativeClient) or self._remote.is_gateway:
             return [(control.UPDATE_PATH, control.FromDisk(folder, weights.version))]
         files = find_files(self._settings) if self._remote.http.launched else None

@@ -269,6 +269,8 @@ class Replica:
         info = await remote.info()
         if instance and (loaded := await instance.loaded()):
             info = loaded.add_to(info)
+        if self.weights:
+            info = self.weights.with_alias(info)
         control = Control(remote, settings, self.spec.control_key)
         while self.weights is not self._admission.weights:  # it is attached, or missed an update
             info = await self._load_weights(control, info)

@@ -4,16 +4,16 @@ from safetensors import SafetensorError, safe_open
 
 from abreast.checkpoint_files import Source
 from abreast.errors import UsageError
+from abreast.fleet.updates.shards import INDEX
 
-_INDEX = "model.safetensors.index.json"
 _MAY_BE_TIED = "lm_head.weight"  # some trainers save it beside the embedding, and some do not
 
 
 def check_safetensors(source: Source) -> None:
     """Raise UsageError unless the folder's weights are whole safetensors files."""
-    files = [file for file in source.weight_files() if file.name != _INDEX]
-    if any(file.name == _INDEX for file in source.weight_files()):
-        shards = set(source.read_json(_INDEX).get("weight_map", {}).values())
+    files = [file for file in source.weight_files() if file.name != INDEX]
+    if any(file.name == INDEX for file in source.weight_files()):
+        shards = set(source.read_json(INDEX).get("weight_map", {}).values())
         for shard in sorted(shards - {file.name for file in files}):
             raise UsageError(f"{source.name} lacks {shard}: wait until the checkpoint is saved")
     if not files:

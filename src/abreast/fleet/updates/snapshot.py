@@ -1,23 +1,27 @@
 """Makes a fleet's own copy of new weights: a whole checkpoint, on which a replica can start."""
 
 import logging
-import mmap
 import os
 import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
-from abreast.checkpoint_files import ADAPTER_CONFIG, IMAGE_CONFIGS, CheckpointFiles, Source
+from abreast.checkpoint_files import (
+    ADAPTER_CONFIG,
+    IMAGE_CONFIGS,
+    CheckpointFiles,
+    Source,
+    fingerprint_of,
+)
 from abreast.errors import ReplicaError, UsageError
-from abreast.file_hash import file_hash
 from abreast.fleet.launch.checkpoint import find_files
 from abreast.fleet.settings import FleetSettings
 from abreast.fleet.state.weights import Weights
 from abreast.fleet.updates.headers import check_safetensors
-
-_PIECE = 64 << 20
+from abreast.fleet.updates.shards import parts_of
 
 _warn_once = cache(logging.getLogger(__name__).warning)
 
@@ -36,15 +40,15 @@ def take_snapshot(
     the source lacks. `spare` is an earlier copy, whose files may be written over. Raises
     UsageError.
     """
-    copy, hashes, create = Source(str(folder), folder), {}, partial(_create, spare)
-    name = (
-        os.path.normpath(os.path.expanduser(source))
-        if isinstance(source, str | os.PathLike)
-        else None
-    )
+    copy, create = Source(str(folder), folder), partial(_create, spare)
+    original = None
+    if isinstance(source, str | os.PathLike):
+        path = os.path.normpath(os.path.expanduser(source))
+        original = Source(path, Path(path))
+    stamps = original and original.stamps()
     try:
-        if name:
-            hashes = _copy_checkpoint(Source(name, Path(name)), folder, create)
+        if original:
+            _copy_checkpoint(original, folder, create)
         else:
             from abreast.trainer_weights import save_weights  # it imports torch
 
@@ -55,18 +59,18 @@ def take_snapshot(
         raise UsageError(
             f"cannot copy the weights to {folder.parent}: {error}. TMPDIR chooses that place"
         ) from None
-    if not name:
+    if not original:
         _check_config(source, folder)
-    fingerprint = CheckpointFiles(copy).fingerprint(
-        lambda file: hashes.get(file) or file_hash(file, remember=False)
-    )
-    return Weights(folder, fingerprint, version, name, *_adapter_and_base(copy, settings))
+    hash_files = partial(_fingerprint, copy, original, stamps)
+    name = original.name if original else None
+    return Weights(folder, hash_files, version, name, *_adapter_and_base(copy, settings))
 
 
 def settings_after_update(settings: FleetSettings, folder: str) -> FleetSettings:
     """The settings by which a run would know a fleet's model, after an update from this folder."""
     source = Source(folder, Path(folder))
-    weights = Weights(source.folder, "", 0, folder, *_adapter_and_base(source, settings))
+    hash_files = CheckpointFiles(source).fingerprint
+    weights = Weights(source.folder, hash_files, 0, folder, *_adapter_and_base(source, settings))
     return weights.as_given(settings)
 
 
@@ -96,7 +100,7 @@ def _check_config(source: object, folder: Path) -> None:
 def _create(spare: Path | None, file: Path, size: int) -> None:
     """Make a file of this size, out of the spare copy's file of the same name if there is one.
 
-    Its pages are already in memory, so it is written several times faster than a new file.
+    Its pages are already in memory, so they need be neither freed nor found again.
     """
     file.parent.mkdir(exist_ok=True)
     if spare and (spare / file.name).is_file():
@@ -105,58 +109,31 @@ def _create(spare: Path | None, file: Path, size: int) -> None:
         opened.truncate(size)
 
 
-def _copy_checkpoint(
-    source: Source, folder: Path, create: Callable[[Path, int], None]
-) -> dict[Path, str]:
-    """Copy a checkpoint's files into `folder`, and return the hash of each copy.
-
-    The originals are hashed while they are copied, and their hashes may already be cached.
-    """
+def _copy_checkpoint(source: Source, folder: Path, create: Callable[[Path, int], None]) -> None:
     if not source.folder.is_dir():
         raise UsageError(f"there is no folder {source.name}")
     try:
         with CheckpointFiles(source).unchanged(), ThreadPoolExecutor() as threads:
             check_safetensors(source)
-            copies = {file: folder / file.relative_to(source.folder) for file in source.files()}
-            for file, copy in copies.items():
-                create(copy, file.stat().st_size)
-            _require_room(list(copies.values()), folder)
-            hashes = threads.map(file_hash, copies)
-            pieces = [piece for pair in copies.items() for piece in _pieces(*pair)]
-            list(threads.map(lambda copy_piece: copy_piece(), pieces))
-            return dict(zip(copies.values(), hashes, strict=True))
+            parts = parts_of(source)
+            for part in parts:
+                create(folder / part.name, part.size)
+            list(threads.map(lambda part: part.write(folder), parts))
     except ReplicaError as changed:
         raise UsageError(str(changed)) from None
 
 
-def _require_room(files: list[Path], folder: Path) -> None:
-    """Check for the blocks that the files still lack. A full disk would kill a mapped write."""
-    stats = [file.stat() for file in files]
-    if (
-        sum(max(0, one.st_size - 512 * one.st_blocks) for one in stats)
-        > shutil.disk_usage(folder).free
-    ):
-        raise OSError(f"it lacks room for {sum(one.st_size for one in stats) / 1e9:.1f} GB")
-
-
-def _pieces(file: Path, copy: Path) -> list[partial[None]]:
-    size = copy.stat().st_size
-    return [
-        partial(_copy_piece, file, copy, at, min(_PIECE, size - at))
-        for at in range(0, size, _PIECE)
-    ]
-
-
-def _copy_piece(file: Path, copy: Path, start: int, length: int) -> None:
-    # Through a mapping, because Linux lets only one thread at a time `write` to a file.
-    with (
-        file.open("rb") as reading,
-        copy.open("r+b") as writing,
-        mmap.mmap(writing.fileno(), length, offset=start) as mapped,
-    ):
-        reading.seek(start)
-        if reading.readinto(mapped) < length:
-            raise OSError(f"{file} was copied only in part")
+def _fingerprint(copy: Source, original: Source | None, stamps: object) -> str:
+    """That of a fleet started on the original, or the copy's own if that has changed since."""
+    with suppress(OSError, UsageError):
+        if original:
+            found = fingerprint_of([*copy.small_files(), *original.weight_files()])
+            if original.stamps() == stamps:
+                return found
+    try:
+        return fingerprint_of(copy.files(), remember=False)
+    except OSError as error:
+        raise ReplicaError(f"cannot read the fleet's copy of the weights: {error}") from None
 
 
 def _complete(copy: Source, settings: FleetSettings, now: Weights | None) -> None:
