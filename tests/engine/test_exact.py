@@ -1,7 +1,7 @@
 """Tokens and logprobs are bit-identical however the work is arranged.
 
-A CPU runs a small workload on tiny models. A GPU runs 1,000 requests, some of 8,000 tokens,
-on models of real width.
+A CPU runs a small workload on tiny models. A GPU runs 1,000 requests in bfloat16 and 100 in
+float32, some of 8,000 tokens, on models of real width.
 """
 
 import asyncio
