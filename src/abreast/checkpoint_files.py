@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -111,10 +110,15 @@ class CheckpointFiles(Struct, frozen=True):
 
     def fingerprint(self) -> str:
         """A hash of the files' names and contents, which is the same wherever they are."""
-        sources = (self.base, *self.adapters)
-        for source in (source for source in sources if not source.weight_files()):
-            raise UsageError(f"{source.name} holds no weights")
-        return fingerprint_of(*(source.files() for source in sources))
+        hashes = []
+        for source in (self.base, *self.adapters):
+            if not source.weight_files():
+                raise UsageError(f"{source.name} holds no weights")
+            files = source.files()
+            with ThreadPoolExecutor() as threads:
+                contents = threads.map(file_hash, files)
+                hashes.append(list(zip([file.name for file in files], contents, strict=True)))
+        return fingerprint_of(hashes)
 
     def small_files_hash(self) -> str:
         """A hash of everything but the weights."""
@@ -163,13 +167,8 @@ class CheckpointFiles(Struct, frozen=True):
                     )
 
 
-def fingerprint_of(*models: list[Path], remember: bool = True) -> str:
-    """The fingerprint of the files of a model, and of any adapters. See `file_hash`."""
-    hashes = []
-    with ThreadPoolExecutor() as threads:
-        for files in models:
-            contents = threads.map(partial(file_hash, remember=remember), files)
-            hashes.append(list(zip([file.name for file in files], contents, strict=True)))
+def fingerprint_of(hashes: list[list[tuple[str, str]]]) -> str:
+    """The fingerprint of files by name and hash, in a list for the model and for each adapter."""
     return "sha256:" + digest(hashes)
 
 

@@ -79,11 +79,9 @@ class Coordinator:
 
     async def info(self) -> ModelInfo:
         """The fleet's description, with any notes that its replicas have added since the start."""
-        info, weights = self._admission.info, self._admission.described
-        if weights:
-            info = await weights.without_alias(info)
-            if weights is not self._admission.described:  # its copy may have been written over
-                return await self.info()
+        info = self._admission.info
+        if weights := self._admission.weights_in_info:
+            info = await weights.fingerprint.as_value_in(info)
         later = [note for one in self.replicas for note in (await one.remote.info()).notes]
         return replace(info, notes=tuple(dict.fromkeys([*info.notes, *later])))
 

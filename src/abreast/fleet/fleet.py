@@ -240,6 +240,12 @@ class Fleet:
         """For the server: pass a client's own request to an outside engine (`clients/relay.py`)."""
         return await blocking.call((await self._started()).relay(request, emit))
 
+    async def update_hashed(self, folder: str, version: int | str | None) -> int | str:
+        """For the server: an update after which `info` need not wait for the weights' hash."""
+        return await blocking.call(
+            self._change(lambda changes: changes.update_weights(folder, version, hashed=True))
+        )
+
     async def pause_requests(self) -> None:
         """For the server: wait for the replies under way, and hold new requests back."""
         await blocking.call((await self._started()).changes.pause())

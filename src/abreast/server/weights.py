@@ -1,5 +1,6 @@
 """SGLang's routes for new weights and for sleep, as trainers such as slime call them."""
 
+import asyncio
 from typing import Any
 
 from aiohttp import web
@@ -38,9 +39,9 @@ async def update(http: web.Request) -> web.Response:
     fleet = _fleet(http)
     asked = await read_record(http, control.FromDisk)
     try:
-        version = await fleet.aupdate_weights(asked.model_path, asked.weight_version)
+        version = await fleet.update_hashed(asked.model_path, asked.weight_version)
     finally:  # an update finishes even if its client leaves
-        await http.app[SERVICE].load()
+        await asyncio.shield(http.app[SERVICE].load())
     return _done(f"the weights are now version {version}", num_paused_requests=0)
 
 

@@ -2,17 +2,19 @@
 
 import asyncio
 import shutil
+import threading
 from pathlib import Path
 
 import peft
 import pytest
 import torch
 import transformers as hf
+from msgspec.structs import replace
 
 import abreast
-from abreast import Fleet, ReplicaError, UsageError
+from abreast import Fleet, ReplicaError, UsageError, file_hash
 from abreast.checkpoint_files import locate
-from abreast.fleet.updates import shards
+from abreast.fleet.updates import shards, snapshot
 from abreast.model import complete
 from abreast.runs.folder.identity import identify
 from tests.engine.driving import answers, running
@@ -91,24 +93,44 @@ async def test_large_files_are_copied_as_shards_and_known_by_the_originals(
     fleet, first, tmp_path, monkeypatch, shard_size
 ):
     monkeypatch.setattr(shards, "_SHARD_BYTES", 20_000)
+    monkeypatch.setattr(file_hash, "_PIECE", 33_333)  # pieces then begin inside shards
     model = hf.AutoModelForCausalLM.from_pretrained(trained(first, tmp_path / "new"))
     shutil.copytree(first, new := tmp_path / "saved", ignore=shutil.ignore_patterns("model.*"))
     model.save_pretrained(new, max_shard_size=shard_size)
     expected = await fresh_outputs(new), locate(str(new)).fingerprint()
     await fleet.aupdate_weights(new)
-    assert len([*fleet.updated_weights.folder.glob("model-*")]) > len([*new.glob("model*")])
+    shutil.rmtree(new)
+    assert len([*fleet.updated_weights.folder.glob("model-*-0002.safetensors")]) > 0
     assert (await outputs(fleet), (await fleet.info()).fingerprint) == expected
     assert await fresh_outputs(fleet.updated_weights.folder) == expected[0]
 
 
-async def test_a_source_that_changes_after_its_copy_does_not_name_the_weights(
-    fleet, first, tmp_path
+async def test_a_fingerprint_outlasts_later_updates_and_a_failure_to_compute_it(
+    fleet, first, tmp_path, monkeypatch
 ):
-    new = trained(first, tmp_path / "new")
-    expected = locate(new).fingerprint()
-    await fleet.aupdate_weights(new)
-    shutil.copy(f"{first}/model.safetensors", new)
-    assert (await fleet.info()).fingerprint == expected != locate(new).fingerprint()
+    joined_hash, may_hash = snapshot.joined_hash, threading.Event()
+    await fleet.aupdate_weights(new := trained(first, tmp_path / "new"))
+    monkeypatch.setattr(snapshot, "joined_hash", lambda _: (tmp_path / "absent").stat())
+    with pytest.raises(ReplicaError, match="cannot read the fleet's copy"):
+        await fleet.info()
+    monkeypatch.setattr(snapshot, "joined_hash", lambda one: may_hash.wait() and joined_hash(one))
+    asking = asyncio.create_task(fleet.info())
+    await until(lambda: fleet.updated_weights.fingerprint.is_being_computed)
+    for _ in range(3):
+        await fleet.aupdate_weights(first)
+    may_hash.set()
+    assert (await asking).fingerprint == locate(new).fingerprint()
+
+
+async def test_a_copy_that_was_changed_has_no_fingerprint_and_no_alias(fleet, first):
+    await fleet.aupdate_weights(first)
+    (fleet.updated_weights.folder / "chat_template.jinja").write_text("{{ messages[0].content }}")
+    with pytest.raises(ReplicaError, match="copy of the weights was changed"):
+        await fleet.info()
+    loaded = replace(fleet._coordinator.replicas[0].info, fingerprint="sha256:of the changed copy")
+    assert fleet.updated_weights.as_loaded_by(loaded) == loaded
+    await fleet.aupdate_weights(first)
+    assert (await fleet.info()).fingerprint == locate(first).fingerprint()
 
 
 async def test_a_model_its_tensors_and_an_adapter_equal_their_saved_forms(
@@ -223,7 +245,7 @@ async def test_only_its_fleet_may_change_a_replica(fleet, stage):
 async def test_a_replica_that_dies_in_an_update_returns_on_the_current_weights(
     fleet, first, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(shards, "_SHARD_BYTES", 20_000)  # so that the copy's files are others
+    monkeypatch.setattr(shards, "_SHARD_BYTES", 20_000)  # so that the restart is on shards
     victim = engine_process(worker := fleet.workers()[1])
     victim.suspend()
     update = asyncio.create_task(fleet.aupdate_weights(first, "lost"))

@@ -1,7 +1,8 @@
 """Puts new weights into a fused model, whose tensors all keep their addresses.
 
 The new model waits on the host. Each layer in turn goes to the device, is fused as the live one
-was, and is copied into it. So an update needs the device's memory for only two layers.
+was, and is copied into it. So an update needs the device's memory for about three layers:
+the one that is fused, its fused form, and the next.
 """
 
 from collections.abc import Iterator

@@ -42,7 +42,7 @@ class Control:
             remote.set_info(info := await describe_again(remote, self._settings))
         elif not remote.http.launched:
             info = await describe_again(remote, self._settings)
-        return weights.with_alias(info) if remote.http.launched else info
+        return weights.as_loaded_by(info) if remote.http.launched else info
 
     async def sleep(self) -> None:
         await self._post(self._own("sleep") if self._is_replica else [(control.SLEEP_PATH, {})])
@@ -55,7 +55,7 @@ class Control:
             base = weights.base or self._settings.served_name
             return self._own("load", model=base, lora=folder)
         if self._is_replica:
-            return self._own("load", model=folder, fingerprint=weights.alias)
+            return self._own("load", model=folder, fingerprint=weights.fingerprint.alias)
         if isinstance(self._remote, NativeClient) or self._remote.is_gateway:
             return [(control.UPDATE_PATH, control.FromDisk(folder, weights.version))]
         files = find_files(self._settings) if self._remote.http.launched else None

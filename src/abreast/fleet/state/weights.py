@@ -1,16 +1,13 @@
 """The weights that an update has put in place of those that a fleet was started on."""
 
-import asyncio
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import asdict, replace
 
 from abreast.fleet.settings import FleetSettings
+from abreast.fleet.state.fingerprint import CopyFingerprint
 from abreast.model import ModelInfo
 
 
@@ -24,40 +21,21 @@ class _UpdatedSettings(FleetSettings, frozen=True, kw_only=True):
 
 @dataclass(frozen=True, eq=False)
 class Weights:
-    folder: Path  # the fleet's own copy, which nothing writes to
-    hash_files: Callable[[], str]  # gives `fingerprint`
+    folder: Path  # the fleet's own copy, which nothing writes to while it is in use
+    fingerprint: CopyFingerprint  # of that folder alone, which equals that of its source
     version: int | str
     source: str | None  # the folder that it was copied from, if any
     is_adapter: bool = False
     base: str | None = None  # the model under an adapter. None: the fleet's, as with `--lora`
 
-    @property
-    def alias(self) -> str:
-        """Stands for the fingerprint within the fleet, whose replicas all load the one copy."""
-        return f"update:{self.folder.name}"
+    def as_loaded_by(self, info: ModelInfo) -> ModelInfo:
+        """The `info` of a launched replica that has loaded these, as the fleet compares it.
 
-    def with_alias(self, info: ModelInfo) -> ModelInfo:
-        """The `info` of a launched replica that has loaded the copy."""
-        if self.is_adapter:  # the model under it counts too, so the replica's own hash is kept
-            return info
-        _, *other_files = (info.fingerprint or "").split("+")  # as in `launch/checkpoint.py`
-        return replace(info, fingerprint="+".join([self.alias, *other_files]))
-
-    async def without_alias(self, info: ModelInfo) -> ModelInfo:
-        if self.alias not in (aliased := info.fingerprint or ""):
-            return info
-        return replace(info, fingerprint=aliased.replace(self.alias, await self.fingerprint()))
-
-    async def fingerprint(self) -> str:
-        """It is computed on first use, since that takes longer than an update's other steps."""
-        return await asyncio.shield(asyncio.wrap_future(self._hashing))
-
-    @cached_property
-    def _hashing(self) -> Future[str]:
-        thread = ThreadPoolExecutor(1, "abreast-hash")
-        hashing = thread.submit(self.hash_files)
-        thread.shutdown(wait=False)
-        return hashing
+        It keeps its own hash of an adapter, since the model under that counts too. It also keeps
+        that of a copy which something has changed, and is then refused.
+        """
+        is_known = not self.is_adapter and self.fingerprint.is_copy_intact()
+        return self.fingerprint.as_alias_in(info) if is_known else info
 
     def files(self) -> list[str]:
         """The copy's files, relative to its folder."""

@@ -29,7 +29,7 @@ class Admission:
 
     info: ModelInfo  # known once `settle` has run
     weights: Weights | None = None  # after an update
-    described: Weights | None = None  # those in `info`: during an update, the old ones
+    weights_in_info: Weights | None = None  # during an update, the old ones
     weights_proven = True  # False until a replica has loaded them, and so given their fingerprint
 
     def expect(self, weights: Weights | None, proven: bool = False) -> None:
@@ -83,7 +83,7 @@ class Admission:
                 weight_version=self.weights.version,
             )
         self._compare(who, fleet, before, now)
-        self.info, self.described, self.weights_proven = fleet, self.weights, True
+        self.info, self.weights_in_info, self.weights_proven = fleet, self.weights, True
         if now.versions and now.kind != before.kind:
             self._warn(f"{who} changed from {before.versions} to {now.versions} while in use")
         # A replica that starts chooses its fused layers by checks on its weights, while one that

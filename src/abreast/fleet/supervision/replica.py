@@ -270,7 +270,7 @@ class Replica:
         if instance and (loaded := await instance.loaded()):
             info = loaded.add_to(info)
         if self.weights:
-            info = self.weights.with_alias(info)
+            info = self.weights.as_loaded_by(info)
         control = Control(remote, settings, self.spec.control_key)
         while self.weights is not self._admission.weights:  # it is attached, or missed an update
             info = await self._load_weights(control, info)

@@ -29,9 +29,11 @@ class Changes:
         self._pause: asyncio.Task[None] | None = None
         self._paused = asyncio.Event()
 
-    async def update_weights(self, source: object, version: int | str | None) -> int | str:
+    async def update_weights(
+        self, source: object, version: int | str | None, hashed: bool = False
+    ) -> int | str:
         began = time.monotonic()
-        new = await self._updater.copy(source, version)
+        new = await self._updater.copy(source, version, hashed)
         copied, was_asleep = time.monotonic(), self._gate.asleep
         await self.wake()
         try:

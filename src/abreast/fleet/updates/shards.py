@@ -1,7 +1,7 @@
-"""Plans the copy of a checkpoint's files, in which large weight files become many small ones.
+"""Plans the copy of a checkpoint's files, in which large weight files become many small shards.
 
-Linux adds pages to one file on little more than one thread at a time. With 16 cores, many small
-files are written seven times as fast as one large one.
+Threads that write to one file wait for each other. With 16 cores, many small files are written
+seven times as fast as one large one.
 """
 
 import json
@@ -10,62 +10,77 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from abreast.checkpoint_files import Source
+from abreast.file_hash import Span
 
 INDEX = "model.safetensors.index.json"
 _SHARD_BYTES = 128 << 20
-_BLOCK_BYTES = 512 << 10  # it stays in a core's cache between the read and the write
 
 _Entries = dict[str, dict[str, Any]]  # of a safetensors header, by the tensor's name
 
 
 class Part(NamedTuple):
-    """One file of the copy: `head`, and then a range of the bytes of `origin`."""
+    """One file of the copy: a new header, and then a span of one of the source's files."""
 
-    name: Path  # relative to the copy's folder
-    head: bytes
-    origin: Path
-    span: range
+    path: Path
+    header: bytes
+    origin: Span
 
     @property
     def size(self) -> int:
-        return len(self.head) + len(self.span)
+        return len(self.header) + len(self.origin.offsets)
 
-    def write(self, folder: Path) -> None:
+    @property
+    def copied(self) -> Span:
+        """Where the origin's bytes are in the copy."""
+        return Span(self.path, range(len(self.header), self.size))
+
+    def write(self) -> None:
         """Fill the file, which must exist."""
-        with self.origin.open("rb") as reading, (folder / self.name).open("r+b") as writing:
-            writing.write(self.head)
-            reading.seek(self.span.start)
-            for at in self.span[::_BLOCK_BYTES]:
-                writing.write(reading.read(min(_BLOCK_BYTES, self.span.stop - at)))
-            if writing.tell() < self.size:
-                raise OSError(f"{self.origin} was copied only in part")
+        with self.path.open("r+b") as file:
+            file.write(self.header)
+            file.writelines(self.origin.blocks())
+            if file.tell() < self.size:
+                raise OSError(f"{self.origin.path} was copied only in part")
 
 
-def parts_of(source: Source) -> list[Part]:
-    """The files of a copy, the largest first, so that the threads that write them end together."""
-    weights = [file for file in source.weight_files() if not file.name.startswith("adapter_")]
-    is_large = any(file.stat().st_size > 2 * _SHARD_BYTES for file in weights)
-    split = weights if is_large and source.first_of("model.safetensors", INDEX) else []
+def plan_copy(source: Source, folder: Path, may_split: bool) -> list[Part]:
+    """The files of a copy in `folder`. They hold every byte of the source's files, in order."""
+    to_split = _files_to_split(source) if may_split else []
     parts = [
-        Part(file.relative_to(source.folder), b"", file, range(file.stat().st_size))
+        Part(folder / file.relative_to(source.folder), b"", Span.whole(file))
         for file in source.files()
-        if file not in split
+        if file not in to_split
     ]
-    return sorted([*parts, *_shards(split)], key=lambda part: -part.size)
+    return [*parts, *_shards(to_split, folder)] if to_split else parts
 
 
-def _shards(files: list[Path]) -> Iterator[Part]:
-    """The files' tensors as shards, and their index."""
-    found = [(file, *one) for file in files if file.name != INDEX for one in _runs_of_tensors(file)]
+def _files_to_split(source: Source) -> list[Path]:
+    """All of the model's weight files if one is large, unless a loader would miss their names."""
+    files = [file for file in source.weight_files() if not file.name.startswith("adapter_")]
+    is_large = any(file.stat().st_size > 2 * _SHARD_BYTES for file in files)
+    is_usual = source.first_of("model.safetensors", INDEX)
+    is_named = "transformers_weights" in source.read_json("config.json")
+    return files if is_large and is_usual and not is_named else []
+
+
+def _shards(files: list[Path], folder: Path) -> Iterator[Part]:
+    """The files' tensors as shards, with a new index. The old headers are kept for hashing."""
     weight_map: dict[str, str] = {}
-    for number, (file, entries, span) in enumerate(found):
-        weight_map |= dict.fromkeys(entries, name := f"model-{number:05}.safetensors")
-        header = json.dumps({"__metadata__": {"format": "pt"}, **entries}).encode()
-        header += b" " * (-len(header) % 8)
-        yield Part(Path(name), len(header).to_bytes(8, "little") + header, file, span)
-    if files:
-        index = json.dumps({"metadata": {}, "weight_map": weight_map}).encode()
-        yield Part(Path(INDEX), index, files[0], range(0))
+    for number, file in enumerate(files):
+        runs = [] if file.name == INDEX else list(_runs_of_tensors(file))
+        header_end = runs[0][1].start if runs else file.stat().st_size
+        yield Part(folder / f"{file.name}.header", b"", Span(file, range(header_end)))
+        for place, (entries, offsets) in enumerate(runs):
+            weight_map |= dict.fromkeys(entries, name := f"model-{number}-{place:04}.safetensors")
+            yield Part(folder / name, _header(entries), Span(file, offsets))
+    index = json.dumps({"metadata": {}, "weight_map": weight_map}).encode()
+    yield Part(folder / INDEX, index, Span(files[0], range(0)))
+
+
+def _header(entries: _Entries) -> bytes:
+    text = json.dumps({"__metadata__": {"format": "pt"}, **entries}).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text
 
 
 def _runs_of_tensors(file: Path) -> Iterator[tuple[_Entries, range]]:

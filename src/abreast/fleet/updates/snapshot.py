@@ -5,7 +5,6 @@ import os
 import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
@@ -17,11 +16,15 @@ from abreast.checkpoint_files import (
     fingerprint_of,
 )
 from abreast.errors import ReplicaError, UsageError
+from abreast.file_hash import Span, joined_hash
 from abreast.fleet.launch.checkpoint import find_files
 from abreast.fleet.settings import FleetSettings
+from abreast.fleet.state.fingerprint import CopyFingerprint
 from abreast.fleet.state.weights import Weights
 from abreast.fleet.updates.headers import check_safetensors
-from abreast.fleet.updates.shards import parts_of
+from abreast.fleet.updates.shards import Part, plan_copy
+
+_Files = list[tuple[str, list[Span]]]  # each file's name, and where its bytes are
 
 _warn_once = cache(logging.getLogger(__name__).warning)
 
@@ -41,36 +44,37 @@ def take_snapshot(
     UsageError.
     """
     copy, create = Source(str(folder), folder), partial(_create, spare)
-    original = None
-    if isinstance(source, str | os.PathLike):
-        path = os.path.normpath(os.path.expanduser(source))
-        original = Source(path, Path(path))
-    stamps = original and original.stamps()
+    name = (
+        os.path.normpath(os.path.expanduser(source))
+        if isinstance(source, str | os.PathLike)
+        else None
+    )
     try:
-        if original:
-            _copy_checkpoint(original, folder, create)
+        if name:  # an attached server hashes the copy itself, and must find the source's files
+            weights = _copy_checkpoint(Source(name, Path(name)), folder, create, not settings.url)
         else:
             from abreast.trainer_weights import save_weights  # it imports torch
 
             save_weights(source, folder, create)
+            weights = _whole(copy.weight_files())
         if not (_is_adapter(copy) or settings.url):
             _complete(copy, settings, now)
+        files = [*_whole(copy.small_files()), *weights]
     except OSError as error:
         raise UsageError(
             f"cannot copy the weights to {folder.parent}: {error}. TMPDIR chooses that place"
         ) from None
-    if not original:
+    if not name:
         _check_config(source, folder)
-    hash_files = partial(_fingerprint, copy, original, stamps)
-    name = original.name if original else None
-    return Weights(folder, hash_files, version, name, *_adapter_and_base(copy, settings))
+    fingerprint = CopyFingerprint(copy, partial(_fingerprint, files))
+    return Weights(folder, fingerprint, version, name, *_adapter_and_base(copy, settings))
 
 
 def settings_after_update(settings: FleetSettings, folder: str) -> FleetSettings:
     """The settings by which a run would know a fleet's model, after an update from this folder."""
     source = Source(folder, Path(folder))
-    hash_files = CheckpointFiles(source).fingerprint
-    weights = Weights(source.folder, hash_files, 0, folder, *_adapter_and_base(source, settings))
+    fingerprint = CopyFingerprint(source, CheckpointFiles(source).fingerprint)
+    weights = Weights(source.folder, fingerprint, 0, folder, *_adapter_and_base(source, settings))
     return weights.as_given(settings)
 
 
@@ -100,7 +104,7 @@ def _check_config(source: object, folder: Path) -> None:
 def _create(spare: Path | None, file: Path, size: int) -> None:
     """Make a file of this size, out of the spare copy's file of the same name if there is one.
 
-    Its pages are already in memory, so they need be neither freed nor found again.
+    Its pages are already in memory, so it is faster to write and to load than a new file.
     """
     file.parent.mkdir(exist_ok=True)
     if spare and (spare / file.name).is_file():
@@ -109,31 +113,46 @@ def _create(spare: Path | None, file: Path, size: int) -> None:
         opened.truncate(size)
 
 
-def _copy_checkpoint(source: Source, folder: Path, create: Callable[[Path, int], None]) -> None:
+def _copy_checkpoint(
+    source: Source, folder: Path, create: Callable[[Path, int], None], may_split: bool
+) -> _Files:
+    """Copy a checkpoint's files. Returns where the bytes of its weight files are in the copy."""
     if not source.folder.is_dir():
         raise UsageError(f"there is no folder {source.name}")
     try:
         with CheckpointFiles(source).unchanged(), ThreadPoolExecutor() as threads:
             check_safetensors(source)
-            parts = parts_of(source)
+            parts = plan_copy(source, folder, may_split)
             for part in parts:
-                create(folder / part.name, part.size)
-            list(threads.map(lambda part: part.write(folder), parts))
+                create(part.path, part.size)
+            _require_room([part.path for part in parts], folder)
+            list(threads.map(Part.write, sorted(parts, key=lambda part: -part.size)))
+            return [
+                (file.name, [part.copied for part in parts if part.origin.path == file])
+                for file in source.weight_files()
+            ]
     except ReplicaError as changed:
         raise UsageError(str(changed)) from None
 
 
-def _fingerprint(copy: Source, original: Source | None, stamps: object) -> str:
-    """That of a fleet started on the original, or the copy's own if that has changed since."""
-    with suppress(OSError, UsageError):
-        if original:
-            found = fingerprint_of([*copy.small_files(), *original.weight_files()])
-            if original.stamps() == stamps:
-                return found
-    try:
-        return fingerprint_of(copy.files(), remember=False)
-    except OSError as error:
-        raise ReplicaError(f"cannot read the fleet's copy of the weights: {error}") from None
+def _require_room(files: list[Path], folder: Path) -> None:
+    """Check for the blocks that the files still lack, so as not to fill the disk in vain."""
+    stats = [file.stat() for file in files]
+    if (
+        sum(max(0, one.st_size - 512 * one.st_blocks) for one in stats)
+        > shutil.disk_usage(folder).free
+    ):
+        raise OSError(f"it lacks room for {sum(one.st_size for one in stats) / 1e9:.1f} GB")
+
+
+def _whole(files: list[Path]) -> _Files:
+    return [(file.name, [Span.whole(file)]) for file in files]
+
+
+def _fingerprint(files: _Files) -> str:
+    with ThreadPoolExecutor() as threads:
+        hashes = threads.map(joined_hash, (spans for _, spans in files))
+        return fingerprint_of([list(zip((name for name, _ in files), hashes, strict=True))])
 
 
 def _complete(copy: Source, settings: FleetSettings, now: Weights | None) -> None:

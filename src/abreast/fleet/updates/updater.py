@@ -31,10 +31,11 @@ class Updater:
         self._copies: Copies | None = None
         self._removing: asyncio.Future[None] | None = None
         self._spare: Weights | None = None  # the copy before the current one, to be written over
+        self._replaced: list[Weights] = []  # earlier ones, which `info` may still be hashing
         self._applied = 0
 
-    async def copy(self, source: object, version: int | str | None) -> Weights:
-        """Copy the source, while requests go on. Raises UsageError."""
+    async def copy(self, source: object, version: int | str | None, hashed: bool) -> Weights:
+        """Copy the source and, if asked, hash it, while requests go on. Raises UsageError."""
         info = self._admission.info
         if not capabilities(info.engine).takes_updates:
             raise UsageError(
@@ -49,7 +50,10 @@ class Updater:
         spare, self._spare, folder = self._spare, None, self._copies.new_folder()
         unused = spare.folder if spare and spare not in self._weights_in_use() else None
         try:
-            return await asyncio.to_thread(self._copy, source, folder, version, unused)
+            new = await asyncio.to_thread(self._copy, source, folder, version, unused)
+            if hashed:
+                await new.fingerprint.value()
+            return new
         except BaseException:
             self._remove_unused()
             raise
@@ -57,6 +61,7 @@ class Updater:
     async def apply(self, new: Weights) -> None:
         """Once no request is under way, switch. If this raises, the old weights remain."""
         admission, old = self._admission, self._admission.weights
+        self._replaced = [*self._being_hashed(), *filter(None, [old])]
         try:
             async with self._gate.closed():
                 admission.expect(new)
@@ -105,8 +110,12 @@ class Updater:
         await wait_until(lambda: self._admission.weights_proven, self._replicas, failure)
 
     def _weights_in_use(self) -> list[Weights | None]:
-        """The fleet's, and any older ones that a replica is still starting on."""
-        return [self._admission.weights, *(replica.weights for replica in self._replicas)]
+        """The fleet's, and any older ones that are being hashed or that a replica starts on."""
+        loading = (replica.weights for replica in self._replicas)
+        return [self._admission.weights, *loading, *self._being_hashed()]
+
+    def _being_hashed(self) -> list[Weights]:
+        return [one for one in self._replaced if one.fingerprint.is_being_computed]
 
     def _remove_unused(self) -> None:
         used = [*self._weights_in_use(), self._spare]

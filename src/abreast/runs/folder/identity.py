@@ -69,7 +69,9 @@ async def identify(model: Model) -> dict[str, Any]:
     updated = model.updated_weights if isinstance(model, Fleet) else None
     if settings.get("url"):
         basis = {"model": (await model.info()).name, "engine": "attached"}
-        return basis | ({"weights": f"loaded:{await updated.fingerprint()}"} if updated else {})
+        return basis | (
+            {"weights": f"loaded:{await updated.fingerprint.value()}"} if updated else {}
+        )
     if not settings.get("model"):
         info = await model.info()
         return {"model": info.name, "engine": info.engine, "dtype": info.dtype}
