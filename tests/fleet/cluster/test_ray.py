@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from abreast import Fleet, ReplicaError, UsageError
+from abreast.checkpoint_files import locate
 from abreast.cli.arguments import rewrite_arguments
 from abreast.fleet.launch.process import reserve_port
 from abreast.model import fold
@@ -77,7 +78,9 @@ async def test_after_an_update_a_killed_node_changes_no_token_and_its_replica_re
         expected = [(reply.token_ids, reply.logprobs) for reply in await answers(local, requests)]
     fleet = await stage.fleet(model, engine_args=own, replicas=2, ray=cluster.address)
     await fleet.aupdate_weights(new)
+    fingerprint = locate(new).fingerprint()
     shutil.rmtree(new)  # the replica that returns must not need it
+    assert (await fleet.info()).fingerprint == fingerprint
     [victim] = [worker for worker in fleet.workers() if worker.node == cluster.other]
     assert (await stage.call(victim, "/v1/models"))[0] == 401
     doomed = psutil.Process(victim.pid).children(recursive=True)

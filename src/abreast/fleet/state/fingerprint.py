@@ -19,7 +19,7 @@ class CopyFingerprint:
 
     def __init__(self, copy: Source, compute: Callable[[], str]) -> None:
         self.alias = f"update:{copy.folder.name}"
-        self._copy, self._stamps, self._compute = copy, copy.stamps(), compute
+        self._copy, self._stamps, self._compute = copy, _stamps(copy), compute
         self._result: Future[str] | None = None
 
     @property
@@ -27,7 +27,7 @@ class CopyFingerprint:
         return self._result is not None and not self._result.done()
 
     def is_copy_intact(self) -> bool:
-        return self._copy.stamps() == self._stamps
+        return _stamps(self._copy) == self._stamps
 
     async def value(self) -> str:
         """Raises ReplicaError if the copy cannot be read. The next call then tries again."""
@@ -56,3 +56,8 @@ class CopyFingerprint:
         if not self.is_copy_intact():
             raise ReplicaError(f"the fleet's copy of the weights was changed: {self._copy.folder}")
         return value
+
+
+def _stamps(copy: Source) -> dict[str, tuple[int, ...]]:
+    """Without the last of each, the ctime, which changes when a Ray node links to the file."""
+    return {name: stamp[:-1] for name, stamp in copy.stamps().items()}
