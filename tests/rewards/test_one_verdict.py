@@ -135,6 +135,12 @@ async def test_grade_reads_verls_extra_info_as_its_reward_does(
     assert [run.score, verl["score"]] == [score] * 2
 
 
+async def test_options_in_extra_info_have_the_limit_of_any_choices(stage, serve):
+    item = {"response": "B", "label": "B", "extra_info": {"options": ["x" * 100_000, "y"]}}
+    status, body = (await stage.call(await serve("choice"), "/reward", item))[:2]
+    assert status == 400 and "100,000" in str(body)
+
+
 async def test_columns_that_the_label_does_not_fit_are_no_choices(stage, serve):
     item = {"response": "Answer: 7", "label": "7", "A": "3", "B": "4"}
     assert (await stage.call(await serve("auto"), "/reward", item))[1]["score"] == 1

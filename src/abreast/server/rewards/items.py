@@ -11,7 +11,7 @@ from abreast.data.cells import as_list
 from abreast.data.choices import read_choices
 from abreast.data.columns import is_blank
 from abreast.data.labels import read_label, unwrap_target
-from abreast.data.lone_choices import LIST_NAMES, other_choices
+from abreast.data.lone_choices import LIST_NAMES, other_choices, with_verl_choices
 from abreast.data.responses import is_cut, stated_cut
 from abreast.data.tool_calls import read_calls
 from abreast.errors import RequestError, UsageError
@@ -41,7 +41,6 @@ def read_item(item: Any, position: int, uses_choices: bool) -> tuple[Row, Respon
         choices, label = _read_choices(cell, unwrap_target(label))
     elif uses_choices and columns.keys() - _LABELS:
         choices, label = other_choices(columns, label)
-        check_limit("choices", sum(map(len, choices)), "characters", _MAX_CHOICES_CHARS)
     row = Row(
         id=item["id"] if isinstance(item.get("id"), str | int) else position,
         request=request,
@@ -49,6 +48,8 @@ def read_item(item: Any, position: int, uses_choices: bool) -> tuple[Row, Respon
         choices=choices,
         columns=columns,
     )
+    graded_by = with_verl_choices(row).choices
+    check_limit("choices", sum(map(len, graded_by)), "characters", _MAX_CHOICES_CHARS)
     text = item.get("response", "" if edited else None)
     if not isinstance(text, str):
         raise RequestError("an item needs `response` as text, or an `edited_image`")
