@@ -4,7 +4,6 @@ The trainer's own tensors are never changed: merging into them, and out again, w
 """
 
 import copy
-import json
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -19,6 +18,7 @@ from torch import Tensor, nn
 
 from abreast.config_entries import changed_entry
 from abreast.errors import UsageError
+from abreast.safetensors_format import INDEX, Entries, header_bytes, index_bytes
 
 Named = tuple[str, Tensor]
 
@@ -59,8 +59,7 @@ def save_weights(source: Any, folder: Path, create: Callable[[Path, int], None])
             written.result()
     if not files:
         raise UsageError("the update holds no tensors")
-    index = {"metadata": {}, "weight_map": files}
-    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    (folder / INDEX).write_bytes(index_bytes(files))
 
 
 def config_change(source: Any, folder: Path) -> str | None:
@@ -177,21 +176,20 @@ def _ready(shard: dict[str, Tensor]) -> dict[str, Tensor]:
 
 def _write(shard: dict[str, Tensor], path: Path, create: Callable[[Path, int], None]) -> None:
     """Write a safetensors file. The library would copy from a GPU without pinned memory."""
-    header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
+    entries: Entries = {}
     ordered, end = sorted(shard.items(), key=lambda pair: -pair[1].itemsize), 0  # for alignment
     for name, tensor in ordered:
         if _has_nan(tensor):
             raise UsageError(f"{name} holds NaN: has the training diverged?")
-        header[name] = {
+        entries[name] = {
             "dtype": _DTYPES[tensor.dtype],
             "shape": list(tensor.shape),
             "data_offsets": [end, end := end + tensor.nbytes],
         }
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    create(path, 8 + len(text) + end)
+    header = header_bytes(entries)
+    create(path, len(header) + end)
     with path.open("r+b") as file:
-        file.write(len(text).to_bytes(8, "little") + text)
+        file.write(header)
         for _, tensor in ordered:
             for piece in (
                 tensor.detach().contiguous().view(-1).view(torch.uint8).split(_PIECE_BYTES)

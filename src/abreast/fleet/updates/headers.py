@@ -4,7 +4,7 @@ from safetensors import SafetensorError, safe_open
 
 from abreast.checkpoint_files import Source
 from abreast.errors import UsageError
-from abreast.fleet.updates.shards import INDEX
+from abreast.safetensors_format import INDEX
 
 _MAY_BE_TIED = "lm_head.weight"  # some trainers save it beside the embedding, and some do not
 

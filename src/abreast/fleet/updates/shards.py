@@ -1,21 +1,19 @@
 """Plans the copy of a checkpoint's files, in which large weight files become many small shards.
 
 Threads that write to one file wait for each other. With 16 cores, many small files are written
-seven times as fast as one large one.
+several times as fast as one large one.
 """
 
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from abreast.checkpoint_files import Source
 from abreast.file_hash import Span
+from abreast.safetensors_format import INDEX, Entries, header_bytes, index_bytes
 
-INDEX = "model.safetensors.index.json"
 _SHARD_BYTES = 128 << 20
-
-_Entries = dict[str, dict[str, Any]]  # of a safetensors header, by the tensor's name
 
 
 class Part(NamedTuple):
@@ -72,24 +70,17 @@ def _shards(files: list[Path], folder: Path) -> Iterator[Part]:
         yield Part(folder / f"{file.name}.header", b"", Span(file, range(header_end)))
         for place, (entries, offsets) in enumerate(runs):
             weight_map |= dict.fromkeys(entries, name := f"model-{number}-{place:04}.safetensors")
-            yield Part(folder / name, _header(entries), Span(file, offsets))
-    index = json.dumps({"metadata": {}, "weight_map": weight_map}).encode()
-    yield Part(folder / INDEX, index, Span(files[0], range(0)))
+            yield Part(folder / name, header_bytes(entries), Span(file, offsets))
+    yield Part(folder / INDEX, index_bytes(weight_map), Span(files[0], range(0)))
 
 
-def _header(entries: _Entries) -> bytes:
-    text = json.dumps({"__metadata__": {"format": "pt"}, **entries}).encode()
-    text += b" " * (-len(text) % 8)
-    return len(text).to_bytes(8, "little") + text
-
-
-def _runs_of_tensors(file: Path) -> Iterator[tuple[_Entries, range]]:
+def _runs_of_tensors(file: Path) -> Iterator[tuple[Entries, range]]:
     """Neighbouring tensors, with offsets from the first of them, and their bytes in the file."""
     with file.open("rb") as opened:
         header = json.loads(opened.read(int.from_bytes(opened.read(8), "little")))
         data = opened.tell()
     header.pop("__metadata__", None)
-    entries: _Entries = {}
+    entries: Entries = {}
     start = 0
     ordered = sorted(header.items(), key=lambda item: item[1]["data_offsets"])
     for count, (name, entry) in enumerate(ordered, 1):
