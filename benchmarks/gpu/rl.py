@@ -91,12 +91,13 @@ def updates_from_folder(shape, fleet, folder, start_seconds, rounds):
 
 def small_updates(fleet, folder, start_seconds, rounds):
     before = bits(fleet, _PROBE)
+    updates_from_folder(SMALL, fleet, folder, start_seconds, rounds)
     model = hf.AutoModelForCausalLM.from_pretrained(folder, device_map=CARD)
     model.model.layers[0].mlp.down_proj.weight.data *= 2
     for _ in range(rounds):
         report(SMALL, "update from a model on the card", timed(fleet.update_weights, model)[0])
     assert bits(fleet, _PROBE) != before
-    updates_from_folder(SMALL, fleet, folder, start_seconds, rounds)
+    fleet.update_weights(folder)
     assert bits(fleet, _PROBE) == before
     assert not fleet.workers()[0].restarts
 
