@@ -116,6 +116,47 @@ async def test_every_way_reads_columns_alike(stage, serve, tmp_path, columns, la
     ] == [score] * 5
 
 
+NUMBERS = {"options": ["3", "1/2", "7"]}
+WITH_OPTIONS = [
+    (NUMBERS, "B", r"\boxed{1/2}", 1),
+    (NUMBERS, "1/2", r"\boxed{B}", 1),
+    (NUMBERS, 1, r"\boxed{B}", 1),
+    (NUMBERS, "1/2", r"\boxed{1/2}", 1),
+    (NUMBERS, "B", r"\boxed{3}", 0),
+    (NUMBERS, "1/2", r"\boxed{A}", 0),
+    (NUMBERS, "B", r"\boxed{1/2} or \boxed{A}", 0),
+    ({"A": "red", "B": "blue"}, "blue", r"\boxed{B}", 1),
+    ({"choices": ["red", "blue"]}, "B", r"\boxed{blue}", 1),
+    ({"choices": ["B", "A"]}, "A", r"\boxed{B}", 0),
+]
+
+
+@pytest.mark.parametrize("grader", ["exact", "math", "math-strict"])
+async def test_an_option_is_right_by_its_letter_or_its_text(stage, serve, tmp_path, grader):
+    server = await serve(grader)
+    for number, (columns, label, reply, score) in enumerate(WITH_OPTIONS):
+        item = {"prompt": "?", "response": reply, "label": label} | columns
+        run = await agrade([item], grader=server.grader, out=tmp_path / str(number))
+        reward = (await stage.call(server, "/reward", item))[1]["score"]
+        assert [run.score, reward] == [score] * 2, item
+
+
+@pytest.mark.parametrize(
+    ("options", "label", "reply", "score"),
+    [
+        (["3", "1/2"], "B", "The answer is 0.5", 1),
+        (["3", "1/2"], "B", r"\boxed{A} or \boxed{0.5}", 0),
+        (["3", "1/2"], "7", "The answer is 7", 1),
+        ("fast", "7", "The answer is 7", 1),
+        (["1", "2", "3"], 1, "The answer is 1", 1),
+        (["1", "2", "3"], 1, "The answer is 2", 0),
+    ],
+)
+async def test_math_takes_a_label_as_a_value(stage, serve, options, label, reply, score):
+    item = {"response": reply, "label": label, "options": options}
+    assert (await stage.call(await serve("math"), "/reward", item))[1]["score"] == score
+
+
 @pytest.mark.parametrize(
     ("extra", "label", "reply", "score"),
     [

@@ -35,6 +35,19 @@ def other_choices(cells: Mapping[str, Any], label: Any) -> Found:
     return _fitting({name: cell for name, cell in cells.items() if name not in LIST_NAMES}, label)
 
 
+def optional_choices(cells: Mapping[str, Any], label: Any) -> Found:
+    """The choices under any name, if the label fits them, for a grader that compares values.
+
+    A number that is the text of a choice stands for that value here, and not for an index.
+    """
+    if not _may_hold_choices(tuple(cells)):
+        return Found((), label)
+    found = _fitting(cells, label)
+    if (text := read_label(label)) != label and text in found.texts:
+        return _fitting(cells, text)
+    return found
+
+
 def with_verl_choices(row: Row) -> Row:
     """The row with the choices that verl's `extra_info` keeps, if it has none and its label fits.
 

@@ -125,6 +125,7 @@ class GraderCapabilities(Struct, frozen=True):
     settings: Any = None  # recorded with a run, and shown by a reward server
     reply_counts: Mapping[str, int] | None = None  # its model's replies so far, by outcome
     uses_choices: bool = False  # it reads `row.choices`, with labels that are their letters
+    takes_values: bool = False  # it can also grade a label that means none of the row's choices
     needs_label: bool = True
     reads_sample: bool = True  # False for a function that takes no argument
     check_row: Callable[[Row], object] | None = None  # raises UsageError if it can never grade it

@@ -26,7 +26,7 @@ BUILTIN: dict[str, Callable[[], Grader]] = {
     "math": MathGrader,
     "math-strict": lambda: MathGrader(strict=True),
     "choice": lambda: RuleGrader("choice", grade_choice, uses_choices=True),
-    "exact": lambda: RuleGrader("exact", grade_exact),
+    "exact": lambda: RuleGrader("exact", grade_exact, uses_choices=True, takes_values=True),
     "auto": AutoGrader,
     "code": CodeGrader,
     "ifeval": IFEvalGrader,

@@ -21,12 +21,12 @@ from abreast.graders.math.reader import MathReader
 from abreast.graders.math.spelling import with_symbols
 from abreast.graders.math.workers import LimitError, WorkerPool
 from abreast.graders.rules.choice import grade_choice
-from abreast.graders.rules.exact import grade_exact
+from abreast.graders.rules.exact import canonical, grade_exact, right_options
 from abreast.reasoning import strip_end_tokens, strip_reasoning
-from abreast.row import Response, Row
+from abreast.row import LETTERS, Response, Row
 
 # Raise it when a verdict can change, here or in answer extraction, so that runs are graded again.
-_RULES_VERSION = 7
+_RULES_VERSION = 8
 _INTEGER = re.compile(r"-?(?:[0-9]{1,30}|[1-9][0-9]{0,2}(?:,[0-9]{3}){1,9})")
 _ARITHMETIC = re.compile(
     r"[-(\d. ]*[\d)] *(?:[-+*×÷]|\\times|\\cdot|\\div|plus|minus|times|divided by)"  # noqa: RUF001
@@ -62,9 +62,18 @@ class MathGrader:
         self._workers = WorkerPool("abreast.graders.math.symbolic", seconds)
         self.slots = self._workers.size
         start = partial(self._workers.call, "evaluate", "1")  # any call starts the workers
-        self.capabilities = GraderCapabilities(start=start)
+        self.capabilities = GraderCapabilities(start=start, uses_choices=True, takes_values=True)
 
     async def grade(self, row: Row, response: Response) -> Score:
+        score = await self._grade_by_labels(row, response)
+        if score.value or not (texts := right_options(row)) or _names_option(score, row):
+            return score
+        return await self._grade_by_labels(replace(row, label=texts, choices=()), response)
+
+    async def aclose(self) -> None:
+        self._workers.close()
+
+    async def _grade_by_labels(self, row: Row, response: Response) -> Score:
         labels = [last_box(label) or label for label in row.labels]
         if not labels:
             return NO_LABEL
@@ -75,9 +84,6 @@ class MathGrader:
         except LimitError:
             reason = f"comparing took over {self._seconds:g} s or too much memory"
             return Score(None, last_box(response.text), reason)
-
-    async def aclose(self) -> None:
-        self._workers.close()
 
     async def _grade(self, row: Row, response: Response, labels: list[str]) -> Score:
         text = normalize(strip_reasoning(response.text, response.cut))
@@ -116,8 +122,13 @@ class MathGrader:
     async def _grade_strictly(self, labels: list[str], box: str | None) -> Score:
         if not box:
             return NO_ANSWER
-        is_right, canonical = await self._workers.call("compare_strictly", labels, box)
-        return Score(float(is_right), box, canonical=canonical)
+        is_right, form = await self._workers.call("compare_strictly", labels, box)
+        return Score(float(is_right), box, canonical=form)
+
+
+def _names_option(score: Score, row: Row) -> bool:
+    """Whether the answer is a letter. A value beside it then does not count as a second try."""
+    return canonical(score.answer or "").strip("()").upper() in set(LETTERS[: len(row.choices)])
 
 
 def _as_math(text: str) -> str:
@@ -139,8 +150,8 @@ async def _score(answer: Answer, comparison: Comparison, labels: list[str]) -> S
         return Score(0.0, reason="the answer is too long or too deeply nested", unparsed=True)
     if (verdict := await comparison.verdict(_of_the_labels_kind(answer, labels))) is None:
         return SEVERAL_ANSWERS
-    is_right, found, canonical = verdict
-    return Score(float(is_right), found, canonical=canonical)
+    is_right, found, form = verdict
+    return Score(float(is_right), found, canonical=form)
 
 
 def _label_formula(label: str) -> str:

@@ -13,7 +13,7 @@ from abreast.graders.answers.normalize import normalize, strip_markup, without_l
 from abreast.graders.grader import NO_ANSWER, SEVERAL_ANSWERS, Score
 from abreast.graders.rules.bare_lines import guesses_below
 from abreast.reasoning import strip_reasoning
-from abreast.row import Response, Row
+from abreast.row import LETTERS, Response, Row
 
 _LINE = re.compile(r"\}?[\s*_]*+(\$\$.{1,2000}?\$\$|\\\[.{1,2000}?\\\]|[^\n]{1,2000})", re.DOTALL)
 _FIRST_SENTENCE = re.compile(r"(.+?)(?:[.!] |,? because )(?=(?:[^\s.,]+ ){3}|[^\s.,]{8})")
@@ -33,7 +33,7 @@ _VERDICT_AND_REMARK = re.compile(
 
 def grade_exact(row: Row, response: Response) -> Score:
     labels, longest = set(), 0
-    for label in row.labels:
+    for label in row.labels + right_options(row):
         labels.add(canonical(normalize(last_box(label) or label)))
         longest = max(longest, len(label))
     text = normalize(strip_reasoning(response.text, response.cut))
@@ -49,6 +49,18 @@ def grade_exact(row: Row, response: Response) -> Score:
             return Score(1.0, together) if is_right else SEVERAL_ANSWERS
     form = canonical(answer.values[0])
     return Score(float(form in labels), answer.values[0], canonical=form)
+
+
+def right_options(row: Row) -> tuple[str, ...]:
+    """The texts of the options whose letters are labels.
+
+    A text that is itself an option's letter is left out, or one reply would fit two options.
+    """
+    if not row.choices:
+        return ()
+    options = dict(zip(LETTERS, row.choices, strict=False))
+    texts = (options.get(label, "") for label in row.labels)
+    return tuple(text for text in texts if text and canonical(text).upper() not in options)
 
 
 def canonical(text: str) -> str:

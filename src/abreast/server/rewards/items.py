@@ -11,10 +11,11 @@ from abreast.data.cells import as_list
 from abreast.data.choices import read_choices
 from abreast.data.columns import is_blank
 from abreast.data.labels import read_label, unwrap_target
-from abreast.data.lone_choices import LIST_NAMES, other_choices, with_verl_choices
+from abreast.data.lone_choices import LIST_NAMES, optional_choices, other_choices, with_verl_choices
 from abreast.data.responses import is_cut, stated_cut
 from abreast.data.tool_calls import read_calls
 from abreast.errors import RequestError, UsageError
+from abreast.graders.grader import GraderCapabilities
 from abreast.limits import MAX_PROMPT, check_limit, check_prompt, text_length
 from abreast.model import Request
 from abreast.row import Response, Row
@@ -28,7 +29,7 @@ _MAX_IMAGES = 256
 _NOT_COLUMNS = ("response", "prompt", "images", "edited_image")
 
 
-def read_item(item: Any, position: int, uses_choices: bool) -> tuple[Row, Response]:
+def read_item(item: Any, position: int, grader: GraderCapabilities) -> tuple[Row, Response]:
     """The item's Row and Response. Its other fields become columns, for rubrics and functions."""
     if not isinstance(item, dict):
         raise RequestError("an item must be a JSON object")
@@ -37,9 +38,11 @@ def read_item(item: Any, position: int, uses_choices: bool) -> tuple[Row, Respon
     label = _first(item, _LABELS)
     choices: tuple[str, ...] = ()
     columns = {name: value for name, value in item.items() if name not in _NOT_COLUMNS}
-    if uses_choices and as_list(cell := _first(item, LIST_NAMES)):
+    if grader.takes_values:
+        choices, label = optional_choices(columns, label)
+    elif grader.uses_choices and as_list(cell := _first(item, LIST_NAMES)):
         choices, label = _read_choices(cell, unwrap_target(label))
-    elif uses_choices and columns.keys() - _LABELS:
+    elif grader.uses_choices and columns.keys() - _LABELS:
         choices, label = other_choices(columns, label)
     row = Row(
         id=item["id"] if isinstance(item.get("id"), str | int) else position,

@@ -125,7 +125,7 @@ def _has_end_tokens(http: web.Request, item: dict[str, Any]) -> bool:
 
 
 async def _item(http: web.Request, item: Any, position: int) -> tuple[Row, Response]:
-    read = partial(read_item, item, position, capabilities_of(http.app[SCORER].grader).uses_choices)
+    read = partial(read_item, item, position, capabilities_of(http.app[SCORER].grader))
     return await _in_thread(read) if has_images(item) else read()
 
 
