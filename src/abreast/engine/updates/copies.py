@@ -3,6 +3,8 @@
 The driver would pass them through pinned memory on one thread, at a fraction of the link's speed.
 """
 
+import ctypes
+import mmap
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -28,6 +30,19 @@ def start_copies(pairs: Iterable[tuple[Tensor, Tensor]]) -> list[Future[None]]:
         for piece in zip(_pieces(target), _pieces(source), strict=True)
     )
     return [_threads.submit(_copy, *piece) for piece in pieces]
+
+
+def advise_one_pass(tensors: Iterable[Tensor]) -> None:
+    """Tell the system that these tensors on the host will be read once, in order.
+
+    Otherwise Linux marks each page of a new file as recently used when the file is unmapped. In
+    /dev/shm that takes half as long as the copy itself.
+    """
+    madvise = ctypes.CDLL(None).madvise
+    madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+    for tensor in tensors:
+        before = tensor.data_ptr() % mmap.PAGESIZE
+        madvise(tensor.data_ptr() - before, before + tensor.nbytes, mmap.MADV_SEQUENTIAL)
 
 
 def _pieces(tensor: Tensor) -> tuple[Tensor, ...]:

@@ -5,6 +5,7 @@ several times as fast as one large one.
 """
 
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from abreast.file_hash import Span
 from abreast.safetensors_format import INDEX, Entries, header_bytes, index_bytes
 
 _SHARD_BYTES = 128 << 20
+_PIECE_BYTES = 3 * _SHARD_BYTES
 
 
 class Part(NamedTuple):
@@ -32,12 +34,18 @@ class Part(NamedTuple):
         """Where the origin's bytes are in the copy."""
         return Span(self.path, range(len(self.header), self.size))
 
-    def write(self) -> None:
-        """Fill the file, which must exist."""
+    def piece_starts(self) -> range:
+        """Where the origin is cut into pieces, so that one thread can read while another writes."""
+        return range(0, len(self.origin.offsets) or 1, _PIECE_BYTES)
+
+    def write_piece(self, start: int) -> None:
+        """Write the header and one piece of the file, which must exist."""
+        offsets = self.origin.offsets[start : start + _PIECE_BYTES]
         with self.path.open("r+b") as file:
             file.write(self.header)
-            file.writelines(self.origin.blocks())
-            if file.tell() < self.size:
+            begin = file.seek(start, os.SEEK_CUR)
+            file.writelines(Span(self.origin.path, offsets).blocks())
+            if file.tell() < begin + len(offsets):
                 raise OSError(f"{self.origin.path} was copied only in part")
 
 
