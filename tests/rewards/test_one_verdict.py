@@ -6,6 +6,7 @@ from types import MethodType, SimpleNamespace
 import pytest
 
 from abreast import Score, aevaluate, agrade, trl_reward
+from abreast.data import lone_choices
 from abreast.rewards import verl_reward
 from tests.fakes.model import FakeModel, prompt_text
 
@@ -138,23 +139,57 @@ async def test_an_option_is_right_by_its_letter_or_its_text(stage, serve, tmp_pa
         item = {"prompt": "?", "response": reply, "label": label} | columns
         run = await agrade([item], grader=server.grader, out=tmp_path / str(number))
         reward = (await stage.call(server, "/reward", item))[1]["score"]
-        assert [run.score, reward] == [score] * 2, item
+        verl = await asyncio.to_thread(verl_reward, "set", reply, label, columns, url=server.url)
+        assert [run.score, reward, verl["score"]] == [score] * 3, item
+
+
+CHANGES = ["20% increase", "20% decrease", "no change"]
 
 
 @pytest.mark.parametrize(
-    ("options", "label", "reply", "score"),
+    ("grader", "options", "reply", "paid"),
     [
-        (["3", "1/2"], "B", "The answer is 0.5", 1),
-        (["3", "1/2"], "B", r"\boxed{A} or \boxed{0.5}", 0),
-        (["3", "1/2"], "7", "The answer is 7", 1),
-        ("fast", "7", "The answer is 7", 1),
-        (["1", "2", "3"], 1, "The answer is 1", 1),
-        (["1", "2", "3"], 1, "The answer is 2", 0),
+        ("math", ["3", "1/2"], "The answer is 0.5", "B"),
+        ("math", ["3", "1/2"], r"\boxed{A} or \boxed{0.5}", "A"),
+        ("math", ["30", "60"], "Answer: B or 30", ""),
+        ("math", ["30", "60"], "B) 60\n\nWe start from 30.", "B"),
+        ("math", ["30", "60"], "Answer: 30 + 30 = 60", "B"),
+        ("math", CHANGES, "Answer: 20% decrease", "B"),
+        ("math", CHANGES, "So it falls by 20%.", ""),
+        ("math", ["1", "e", "0", "e^2", "2e"], r"\boxed{e}", "B"),
+        ("choice", ["2a", "a"], "Answer: a", "B"),
+        ("exact", ["Yes", "No"], "Yes, the bar is higher.", "A"),
+        ("exact", ["A. Paris", "B. Lyon"], "B. Lyon", "B"),
+        ("exact", ["Paris", "Lyon"], "Answer: Paris Hilton", ""),
     ],
 )
-async def test_math_takes_a_label_as_a_value(stage, serve, options, label, reply, score):
-    item = {"response": reply, "label": label, "options": options}
-    assert (await stage.call(await serve("math"), "/reward", item))[1]["score"] == score
+async def test_a_reply_is_paid_for_one_option_at_most(stage, serve, grader, options, reply, paid):
+    letters = "ABCDE"[: len(options)]
+    items = [{"response": reply, "label": letter, "options": options} for letter in letters]
+    results = (await stage.call(await serve(grader), "/reward", {"items": items}))[1]["results"]
+    assert [result["score"] for result in results] == [letter in paid for letter in letters]
+
+
+@pytest.mark.parametrize(
+    ("options", "label", "warns"),
+    [
+        (["3", "1/2"], "7", False),
+        ("fast", "7", False),
+        (["", ""], 1, False),
+        (["$1$", "$2$", "$3$"], 1, True),
+        (["2 cm", "3 cm", "4 cm"], 2, True),
+    ],
+)
+async def test_a_label_may_be_a_value_beside_options(
+    stage, serve, monkeypatch, options, label, warns
+):
+    monkeypatch.setattr(lone_choices, "_warn_once", (warnings := []).append)
+    server = await serve("math")
+    item = {"response": f"The answer is {label}", "label": label, "options": options}
+    assert (await stage.call(server, "/reward", item))[1]["score"] == 1
+    extra = {"options": options}
+    verl = await asyncio.to_thread(verl_reward, "", item["response"], label, extra, url=server.url)
+    assert (verl["score"], bool(warnings)) == (1, warns)
 
 
 @pytest.mark.parametrize(

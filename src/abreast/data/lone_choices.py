@@ -1,13 +1,16 @@
 """The choices of a record that stands alone, as a reward's item does, by the rules for files."""
 
+import logging
+import re
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from abreast.data.cells import as_text
 from abreast.data.columns import first_filled
 from abreast.data.labels import read_label
 from abreast.data.layouts import find_layout
@@ -15,10 +18,16 @@ from abreast.data.layouts.roles import possible_roles
 from abreast.data.record import RecordReader
 from abreast.data.task import Task
 from abreast.errors import UsageError
-from abreast.row import Row
+from abreast.row import LETTERS, Row
 
 LIST_NAMES = ("choices", "options")
 _READER = RecordReader((), Path(), Task(name="", columns={"answer": "label"}), with_responses=True)
+_NUMBER_AS_VALUE = (
+    "a label could be an index into its options, or the number in one of them, and was graded as "
+    "that number. If labels are indexes, use the grader `choice` or `auto`"
+)
+
+_warn_once = cache(logging.getLogger(__name__).warning)
 
 
 class Found(NamedTuple):
@@ -38,17 +47,24 @@ def other_choices(cells: Mapping[str, Any], label: Any) -> Found:
 def optional_choices(cells: Mapping[str, Any], label: Any) -> Found:
     """The choices under any name, if the label fits them, for a grader that compares values.
 
-    A number that is the text of a choice stands for that value here, and not for an index.
+    A number is an index, as in a file, unless another choice holds that number. It may then be
+    the answer itself, and is graded as that, with a warning.
     """
     if not _may_hold_choices(tuple(cells)):
         return Found((), label)
     found = _fitting(cells, label)
-    if (text := read_label(label)) != label and text in found.texts:
-        return _fitting(cells, text)
+    if not any(found.texts):
+        return Found((), label)
+    if isinstance(label, int | float):
+        number = re.compile(rf"(?<![\d.]){re.escape(as_text(label))}(?:\.0+)?(?!\.?\d)")
+        holders = [x for x, text in zip(LETTERS, found.texts, strict=False) if number.search(text)]
+        if holders and found.label not in holders:
+            _warn_once(_NUMBER_AS_VALUE)
+            return Found((), label)
     return found
 
 
-def with_verl_choices(row: Row) -> Row:
+def with_verl_choices(row: Row, takes_values: bool = False) -> Row:
     """The row with the choices that verl's `extra_info` keeps, if it has none and its label fits.
 
     Graders call this, and not the reader of files, because verl sends its prompt as it is.
@@ -60,7 +76,8 @@ def with_verl_choices(row: Row) -> Row:
         return row
     # `row.label` is text, and only a number in the cell itself can be an index.
     cell = first_filled(row.columns, "reward_model.ground_truth", "label")
-    found = _fitting(extra_info, cell if read_label(cell) == row.label else list(row.labels))
+    find = optional_choices if takes_values else _fitting
+    found = find(extra_info, cell if read_label(cell) == row.label else list(row.labels))
     return replace(row, choices=found.texts, label=found.label) if found.texts else row
 
 

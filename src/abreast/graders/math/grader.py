@@ -5,6 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from abreast.data.lone_choices import with_verl_choices
 from abreast.errors import UsageError
 from abreast.graders.answers.boxes import last_box
 from abreast.graders.answers.find import find_answer
@@ -20,8 +21,9 @@ from abreast.graders.math.operands import without_partial_boxes
 from abreast.graders.math.reader import MathReader
 from abreast.graders.math.spelling import with_symbols
 from abreast.graders.math.workers import LimitError, WorkerPool
+from abreast.graders.rules import options
 from abreast.graders.rules.choice import grade_choice
-from abreast.graders.rules.exact import canonical, grade_exact, right_options
+from abreast.graders.rules.exact import grade_text
 from abreast.reasoning import strip_end_tokens, strip_reasoning
 from abreast.row import LETTERS, Response, Row
 
@@ -65,15 +67,31 @@ class MathGrader:
         self.capabilities = GraderCapabilities(start=start, uses_choices=True, takes_values=True)
 
     async def grade(self, row: Row, response: Response) -> Score:
-        score = await self._grade_by_labels(row, response)
-        if score.value or not (texts := right_options(row)) or _names_option(score, row):
-            return score
-        return await self._grade_by_labels(replace(row, label=texts, choices=()), response)
+        row = with_verl_choices(row, takes_values=True)
+        if not options.asks_for_option(row):
+            return await self._grade_value(row, response)
+        if self._strict:  # a text that is itself a letter would let one box fit two options
+            texts = [text for text in options.option_texts(row) if text not in set(LETTERS)]
+            return await self._grade_value(replace(row, label=(*row.labels, *texts)), response)
+        return options.grade_if_lettered(row, response) or await self._grade_option(row, response)
 
     async def aclose(self) -> None:
         self._workers.close()
 
-    async def _grade_by_labels(self, row: Row, response: Response) -> Score:
+    async def _grade_option(self, row: Row, response: Response) -> Score:
+        """Grade by the option that the answer equals. If none or several do, the wording decides.
+
+        Several do in "20% increase" and "20% decrease", since words beside a number are ignored.
+        """
+        right, wrong = (options.option_texts(row, is_right) for is_right in (True, False))
+        own = await self._grade_value(options.as_open_question(row, right), response)
+        worded = grade_choice(row, response)
+        if not (own.value or worded.value):
+            return own if right else worded
+        other = await self._grade_value(options.as_open_question(row, wrong), response)
+        return worded if bool(own.value) == bool(other.value) else own
+
+    async def _grade_value(self, row: Row, response: Response) -> Score:
         labels = [last_box(label) or label for label in row.labels]
         if not labels:
             return NO_LABEL
@@ -102,7 +120,7 @@ class MathGrader:
     async def _grade_any(self, row: Row, response: Response, text: str, labels: list[str]) -> Score:
         if max(map(len, labels)) > _MAX_ANSWER_CHARS:
             return Score(None, reason=f"the label has over {_MAX_ANSWER_CHARS:,} characters")
-        if any(map(_is_words, labels)) and (as_text := grade_exact(row, response)).value:
+        if any(map(_is_words, labels)) and (as_text := grade_text(row, response)).value:
             return as_text
         if all(map(_LETTER.fullmatch, labels)):
             lettered = replace(row, label=tuple(re.sub("[^A-J]", "", label) for label in labels))
@@ -122,13 +140,8 @@ class MathGrader:
     async def _grade_strictly(self, labels: list[str], box: str | None) -> Score:
         if not box:
             return NO_ANSWER
-        is_right, form = await self._workers.call("compare_strictly", labels, box)
-        return Score(float(is_right), box, canonical=form)
-
-
-def _names_option(score: Score, row: Row) -> bool:
-    """Whether the answer is a letter. A value beside it then does not count as a second try."""
-    return canonical(score.answer or "").strip("()").upper() in set(LETTERS[: len(row.choices)])
+        is_right, canonical = await self._workers.call("compare_strictly", labels, box)
+        return Score(float(is_right), box, canonical=canonical)
 
 
 def _as_math(text: str) -> str:
@@ -150,8 +163,8 @@ async def _score(answer: Answer, comparison: Comparison, labels: list[str]) -> S
         return Score(0.0, reason="the answer is too long or too deeply nested", unparsed=True)
     if (verdict := await comparison.verdict(_of_the_labels_kind(answer, labels))) is None:
         return SEVERAL_ANSWERS
-    is_right, found, form = verdict
-    return Score(float(is_right), found, canonical=form)
+    is_right, found, canonical = verdict
+    return Score(float(is_right), found, canonical=canonical)
 
 
 def _label_formula(label: str) -> str:

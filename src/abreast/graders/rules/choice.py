@@ -95,7 +95,7 @@ class _ChoiceReader:
             return None  # an option's plain text is found as a line of its own
         bare = strip_markup(text[:2000])
         if len(bare) == 1 and bare.upper() in self._options.letters:
-            return Mention(0, len(text), (bare.upper(),))
+            return Mention(0, len(text), (self._options.with_small_text(bare) or bare.upper(),))
         letters = self._options.spelled(bare)
         return Mention(0, len(text), letters) if letters else None
 
@@ -121,6 +121,7 @@ class _ChoiceReader:
         start = _skip_marks(text, position)
         small = _SMALL_LETTERS.match(text, start)
         if small and (letters := label_letters(small[0], self._options.letters)):
+            letters = self._options.with_small_text(small[0]) or letters
             return Mention(start, small.end(), tuple(letters))
         if (found := self._options.at(text, start)) or start == position:
             return found

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
+from abreast.data.lone_choices import with_verl_choices
 from abreast.graders.answers import links
 from abreast.graders.answers.boxes import last_box
 from abreast.graders.answers.find import find_answer
@@ -11,9 +12,10 @@ from abreast.graders.answers.languages import any_word
 from abreast.graders.answers.mention import Link, Mention, Source, Statement
 from abreast.graders.answers.normalize import normalize, strip_markup, without_latex_styles
 from abreast.graders.grader import NO_ANSWER, SEVERAL_ANSWERS, Score
+from abreast.graders.rules import options
 from abreast.graders.rules.bare_lines import guesses_below
 from abreast.reasoning import strip_reasoning
-from abreast.row import LETTERS, Response, Row
+from abreast.row import Response, Row
 
 _LINE = re.compile(r"\}?[\s*_]*+(\$\$.{1,2000}?\$\$|\\\[.{1,2000}?\\\]|[^\n]{1,2000})", re.DOTALL)
 _FIRST_SENTENCE = re.compile(r"(.+?)(?:[.!] |,? because )(?=(?:[^\s.,]+ ){3}|[^\s.,]{8})")
@@ -32,8 +34,17 @@ _VERDICT_AND_REMARK = re.compile(
 
 
 def grade_exact(row: Row, response: Response) -> Score:
+    row = with_verl_choices(row, takes_values=True)
+    if not options.asks_for_option(row):
+        return grade_text(row, response)
+    by_text = options.as_open_question(row, options.option_texts(row) or row.labels)
+    return options.grade_if_lettered(row, response) or grade_text(by_text, response)
+
+
+def grade_text(row: Row, response: Response) -> Score:
+    """Compare the answer with the labels as they are, whatever options the row has."""
     labels, longest = set(), 0
-    for label in row.labels + right_options(row):
+    for label in row.labels:
         labels.add(canonical(normalize(last_box(label) or label)))
         longest = max(longest, len(label))
     text = normalize(strip_reasoning(response.text, response.cut))
@@ -49,18 +60,6 @@ def grade_exact(row: Row, response: Response) -> Score:
             return Score(1.0, together) if is_right else SEVERAL_ANSWERS
     form = canonical(answer.values[0])
     return Score(float(form in labels), answer.values[0], canonical=form)
-
-
-def right_options(row: Row) -> tuple[str, ...]:
-    """The texts of the options whose letters are labels.
-
-    A text that is itself an option's letter is left out, or one reply would fit two options.
-    """
-    if not row.choices:
-        return ()
-    options = dict(zip(LETTERS, row.choices, strict=False))
-    texts = (options.get(label, "") for label in row.labels)
-    return tuple(text for text in texts if text and canonical(text).upper() not in options)
 
 
 def canonical(text: str) -> str:

@@ -78,6 +78,11 @@ class Options:
         texts = " ".join(self._given).lower()
         return word in texts or not texts.isascii() or not word.upper().strip(self.letters)
 
+    def with_small_text(self, text: str) -> str | None:
+        """The letter of the option whose text is this small letter, as "e" may be the number."""
+        is_text = text.islower() and text in self._given
+        return self.letters[self._given.index(text)] if is_text else None
+
     def spelled(self, text: str) -> tuple[str, ...]:
         """The letters of the options that are this text, whatever its case, spacing and markup."""
         wanted = _spelling(text)
