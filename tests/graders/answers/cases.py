@@ -633,9 +633,13 @@ RIGHT_MATH = {
         The answer is 5/2, or 2.5.
         The answer is 5/2 or 2 1/2.
         It takes 2.5 hours, or 150 minutes.
+        It takes 2.5 hours, or 2 hours and 30 minutes.
+        The answer is 2.5 feet (2 feet 6 inches).
+        \boxed{2.5} (i.e., 5/2)
         {"answer": "\frac{5}{2}"}
         {"answer": "\\frac{5}{2}"}
     """),
+    "150": [r"It takes \boxed{150} minutes (or 2 hours 30 minutes).", "Answer: 2 hrs 30 mins"],
     "-7/2": [r"\boxed{-3\frac{1}{2}}", "The answer is -3 1/2."],
     r"\frac{1}{3}": replies(r"""
         The answer is ⅓.

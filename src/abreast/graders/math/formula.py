@@ -77,6 +77,14 @@ _INDIAN = re.compile(r"(?<![\d.,])[1-9]\d?(?:,\d\d)+,\d{3}(?!,?\d)")
 _MIXED = re.compile(
     r"(-?)(\d{1,30})(?: +(?:and )?(\d{1,9})/(\d{1,9})| *\\frac\{(\d{1,9})\}\{(\d{1,9})\})"
 )
+# A quantity in two units, as in "2 hours and 30 minutes".
+IN_TWO_UNITS = (
+    r"(?:\d{1,9} h(?:ou)?rs?(?: and)? \d\d? min(?:ute)?s?"
+    r"|\d{1,9} min(?:ute)?s?(?: and)? \d\d? sec(?:ond)?s?"
+    r"|\d{1,9} f(?:ee|oo)?t(?: and)? \d\d? inch(?:es)?"
+    r"|\d{1,9} (?:pound|lb)s?(?: and)? \d\d? (?:ounces?|oz))\b"
+)
+_IN_TWO_UNITS = re.compile(IN_TWO_UNITS)
 _REPEATING = re.compile(r"(\d{0,30})\.(\d{0,30})\\(?:overline|bar|dot) ?\{?(\d{1,30})\}?")
 _LEADING_WORDS = re.compile(
     r"(?:\\text\w* ?\{[^{}]*(?::|\bis) ?\}:?|[A-Za-z ]{3,60}(?::|\bis\b:?)) *"
@@ -126,12 +134,20 @@ def read_formula(text: str) -> Formula:
     text = " ".join(text.translate(_SYMBOLS).split())
     if (words := _LEADING_WORDS.match(text)) and words.end() < len(text):
         text = text[words.end() :]
-    formula = _without_unit(text)
+    formula = _in_smaller_unit(text) or _without_unit(text)
     latex = _REPEATING.sub(_as_fraction, formula.latex)
     if mixed := _MIXED.fullmatch(latex):
         sign, whole, top, bottom = (part for part in mixed.groups() if part is not None)
         latex = f"{sign}{int(whole) * int(bottom) + int(top)}/{bottom}"
     return formula._replace(latex=latex, unit=formula.unit or dollars)
+
+
+def _in_smaller_unit(text: str) -> Formula | None:
+    if not _IN_TWO_UNITS.fullmatch(text):
+        return None
+    count, larger, *_, rest, smaller = text.split()
+    unit = UNITS[smaller]
+    return Formula(str(int(count) * UNITS[larger].size / unit.size + int(rest)), unit)
 
 
 def _without_unit(text: str) -> Formula:

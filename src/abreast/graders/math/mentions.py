@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from abreast.graders.answers.mention import Link, Mention
 from abreast.graders.answers.wording import OUTSIDE_A_WORD
-from abreast.graders.math.formula import THOUSANDS, is_formula
+from abreast.graders.math.formula import IN_TWO_UNITS, THOUSANDS, is_formula
 from abreast.graders.math.units import SCALES, SYMBOLS, UNITS
 
 _MATH_OR_PRICE = re.compile(
@@ -26,7 +26,7 @@ _ATOMS = (
     r"(?<=\d) (?:squared|cubed|factorial)(?! [a-z])",  # an operator in words
     r"(?<=\d) (?=[π√]|\\[fsp]|pi\b)",  # the space in "6 √5"
     r"(?<![A-Za-z'])(?:sqrt|pi|sin|cos|tan|log|ln|[A-Za-z])(?![A-Za-zÀ-ɏ']|\.[a-z]\.)",  # a name
-    r"[(\[](?:[^()\[\]\nA-Za-z]|\\[a-z]+|sqrt|pi|[A-Za-z](?![A-Za-z])"
+    r"[(\[](?!i\.e\.)(?:[^()\[\]\nA-Za-z]|\\[a-z]+|sqrt|pi|[A-Za-z](?![A-Za-z])"
     r"|\([^()]{0,60}\)){1,100}+[)\]]",  # brackets with no words in them
 )
 _TERM = f"(?:{'|'.join(_ATOMS)}){{1,40}}+"
@@ -47,7 +47,8 @@ _MENTION = re.compile(
     r"|(?:[Ss]tep|[Cc]ase|[Pp]art|[Ff]igure|[Tt]able) #?\d+"  # matched only to be skipped,
     r"|(?:\\[pb]?mod ?|\(mod )\{?\d+"  # as is a modulus
     rf"|{_ROUGHLY}?(?<![A-Za-z\d])"
-    rf"(?P<bare>(?:(?<![\w)])[-±])?{_TERM}(?:{_OPERATOR}-?{_TERM}){{0,60}}+{_UNIT}))"
+    rf"(?P<bare>{IN_TWO_UNITS}"
+    rf"|(?:(?<![\w)])[-±])?{_TERM}(?:{_OPERATOR}-?{_TERM}){{0,60}}+{_UNIT}))"
 )
 _NUMBERING = re.compile(r"^[ *#]{0,6}\d{1,2}[.)] \S", re.MULTILINE)
 _OR = re.compile(
