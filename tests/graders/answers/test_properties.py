@@ -84,6 +84,25 @@ def test_decorating_an_answer_keeps_its_verdict(grade, pair, markup, place, befo
 
 
 @seeded
+@given(
+    NUMBERS.filter(lambda text: text[0] != "-") | st.sampled_from(["x", r"\frac{1}{2}", "true"]),
+    st.sampled_from(["-", "<", "#", "Probably "]),
+    MARKUP,
+    PLACES.filter(lambda place: not place.startswith(("{", "<answer"))),
+)
+def test_what_begins_an_options_text_tells_it_from_another(grade, text, lead, markup, place):
+    markup = "@" if "$" in place or "\\" in text else markup
+    for letter, option in zip("AB", options := (text, lead + text), strict=True):
+        reply = place.replace("@", markup.replace("@", option))
+        assert grade("choice", letter, reply, options).value == 1, reply
+
+
+@pytest.mark.parametrize("reply", ["Answer: -2", r"\boxed{-2}", "The answer is **-2**."])
+def test_a_negative_number_names_no_positive_option(grade, reply):
+    assert grade("choice", "A", reply, ("2", "3")).value == 0
+
+
+@seeded
 @given(PAIRS, PLACES, HEDGES, st.booleans())
 def test_a_second_guess_in_one_place_never_scores(grade, pair, place, hedge, right_is_first):
     grader, right, wrong = pair

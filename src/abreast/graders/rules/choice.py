@@ -27,13 +27,15 @@ USUAL_LETTERS = LETTERS[:10]  # assumed when the choices are part of the prompt'
 _LABEL_MARKS = re.compile(r"""\b(?:AND)\b|[\s().,;&+/\[\]'"、]""")
 # Possessive, because a model that is stuck may write thousands of these marks in a row.
 _BEFORE_OPTION = re.compile(
-    rf"""(?:[\s*_$:`"'{{}}<>#•={EMOJI}-]|\\[(\[{{]|\((?=[*$]*(?i:option|choice))"""
+    rf"""(?:[\s*_$:`"'{{}}<>#•={EMOJI}]|-(?!\.?\d|\\[a-z]|[√π])"""
+    r"""|\\[(\[{]|\((?=[*$]*(?i:option|choice))"""
     r"""|\[(?=\[|[ "']*\w["']? ?,)"""
     r"|(?i:options?|choices?|letters?|therefore|thus|then|both|either|clearly|definitely|indeed"
     r"|(?:most )?(?:likely|probably)|actually|still|the (?:option|choice|letter)"
     r"|la(?= \W?[A-Z]\b)|(?:la |a |l')?op[cçtz]\w+)\b,?"
     rf"|(?i:{any_word('filler')}),?|[选選][项項择擇]?)*+"
 )
+_MAY_BEGIN_TEXT = re.compile(r"[-<>=#]|[A-Za-z]+")
 _SMALL_LETTERS = re.compile(r"[a-z](?:(?:, ?| and | )[a-z])*(?=[*$.)\"' ]*(?:$|\n)|\. )")
 _PICK = re.compile(
     r"\b(?:(?:correct|best|right|closest|true|final|valid|most (?:\w+ly )?\w+)(?: matching)?"
@@ -105,7 +107,10 @@ class _ChoiceReader:
         # A sentence may follow a heading, as in "Answer: It is the metal, option C."
         start = _skip_marks(text, statement.end)
         line = text[start : start + _ENDING_CHARS].partition("\n")[0]
-        if spelled := self.whole(line, Source.STATEMENT):
+        with_marks = text[statement.end : start].lstrip(": \n") + line  # as "-" may be a sign
+        if spelled := self.whole(with_marks, Source.STATEMENT) or self.whole(
+            line, Source.STATEMENT
+        ):
             return replace(spelled, start=start, end=start + len(line))
         if not statement.is_heading or cut or not statement.end:
             return None
@@ -119,13 +124,17 @@ class _ChoiceReader:
     def _at(self, text: str, position: int) -> Mention | None:
         """The option that is named first thing after a position."""
         start = _skip_marks(text, position)
+        # An option's own text may begin with what was skipped, as "-x" and "Both of them" do.
+        for mark in _MAY_BEGIN_TEXT.finditer(text, max(position, start - 30), start):
+            if (found := self._options.at(text, mark.start())) and found.end > start:
+                return found
         small = _SMALL_LETTERS.match(text, start)
         if small and (letters := label_letters(small[0], self._options.letters)):
             letters = self._options.with_small_text(small[0]) or letters
             return Mention(start, small.end(), tuple(letters))
         if (found := self._options.at(text, start)) or start == position:
             return found
-        # An option's own text may begin with what was skipped, as "Both of them" does.
+        # All of an option's text may have been skipped, as with "Both".
         return self._options.at(text, position + text.startswith(" ", position))
 
     def _picked(self, text: str) -> Mention | None:

@@ -31,7 +31,8 @@ _IS_A_WORD = re.compile(
 )
 _BETWEEN_LETTER_AND_TEXT = re.compile(r"""[ .:),*$"'—-]{0,8}(?:\\\(|\()?[ *$]{0,3}""")
 _INSIDE_A_WORD = re.compile(
-    rf"(?<=[{_LATIN}])[{_LATIN}]|(?<=\d)(?:[.,/:]\d|[\\^%π√])|(?<=[\d][.,/:])\d|(?<=[{{^√-])\d"
+    rf"(?<=[{_LATIN}])[{_LATIN}]|(?<=\d)(?:[.,/:]\d|[\^%π√]|\\(?![)\]]))"
+    r"|(?<=[\d][.,/:])\d|(?<=[{^√-])\d"
 )
 _ENDS_PARAGRAPH = re.compile(r"[*$.)]{0,4}(?:\Z|\n\n)")
 _IS_PLAIN = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9 ,.()-]*[A-Za-z0-9])?")
