@@ -52,6 +52,7 @@ def main():
     options = parser.parse_args()
     hf.logging.disable_progress_bar()
     bandwidth, flops = roofline.ceilings()
+    torch.cuda.empty_cache()  # the largest shape needs all of the card
     print(
         f"{torch.cuda.get_device_name()}: {bandwidth / 1e12:.2f} TB/s, {flops / 1e12:.0f} TFLOP/s"
     )

@@ -93,7 +93,6 @@ async def test_large_files_are_copied_as_shards_and_known_by_the_originals(
     fleet, first, tmp_path, monkeypatch, shard_size
 ):
     monkeypatch.setattr(shards, "_SHARD_BYTES", 20_000)
-    monkeypatch.setattr(shards, "_PIECE_BYTES", 7_001)
     monkeypatch.setattr(file_hash, "_PIECE", 33_333)  # pieces then begin inside shards
     model = hf.AutoModelForCausalLM.from_pretrained(trained(first, tmp_path / "new"))
     shutil.copytree(first, new := tmp_path / "saved", ignore=shutil.ignore_patterns("model.*"))

@@ -7,15 +7,15 @@ several times as fast as one large one.
 import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from abreast.checkpoint_files import Source
 from abreast.file_hash import Span
 from abreast.safetensors_format import INDEX, Entries, header_bytes, index_bytes
 
 _SHARD_BYTES = 128 << 20
-_PIECE_BYTES = 3 * _SHARD_BYTES
 
 
 class Part(NamedTuple):
@@ -34,19 +34,23 @@ class Part(NamedTuple):
         """Where the origin's bytes are in the copy."""
         return Span(self.path, range(len(self.header), self.size))
 
-    def piece_starts(self) -> range:
-        """Where the origin is cut into pieces, so that one thread can read while another writes."""
-        return range(0, len(self.origin.offsets) or 1, _PIECE_BYTES)
-
-    def write_piece(self, start: int) -> None:
-        """Write the header and one piece of the file, which must exist."""
-        offsets = self.origin.offsets[start : start + _PIECE_BYTES]
+    def write(self) -> None:
+        """Fill the file, which must exist."""
         with self.path.open("r+b") as file:
             file.write(self.header)
-            begin = file.seek(start, os.SEEK_CUR)
-            file.writelines(Span(self.origin.path, offsets).blocks())
-            if file.tell() < begin + len(offsets):
+            _append(file, self.origin)
+            if file.tell() < self.size:
                 raise OSError(f"{self.origin.path} was copied only in part")
+
+
+def _append(file: BinaryIO, span: Span) -> None:
+    """Write a span's bytes. Where the system can copy them itself, that is 1.5 times as fast."""
+    file.flush()
+    left = span.offsets
+    with span.path.open("rb") as origin, suppress(OSError):
+        while left and (sent := os.sendfile(file.fileno(), origin.fileno(), left.start, len(left))):
+            left = left[sent:]
+    file.writelines(Span(span.path, left).blocks())
 
 
 def plan_copy(source: Source, folder: Path, may_split: bool) -> list[Part]:

@@ -22,7 +22,7 @@ from abreast.fleet.settings import FleetSettings
 from abreast.fleet.state.fingerprint import CopyFingerprint
 from abreast.fleet.state.weights import Weights
 from abreast.fleet.updates.headers import check_safetensors
-from abreast.fleet.updates.shards import plan_copy
+from abreast.fleet.updates.shards import Part, plan_copy
 
 _Files = list[tuple[str, list[Span]]]  # each file's name, and where its bytes are
 
@@ -126,13 +126,7 @@ def _copy_checkpoint(
             for part in parts:
                 create(part.path, part.size)
             _require_room([part.path for part in parts], folder)
-            writes = [
-                threads.submit(part.write_piece, start)
-                for part in sorted(parts, key=lambda part: -part.size)
-                for start in part.piece_starts()
-            ]
-            for write in writes:
-                write.result()
+            list(threads.map(Part.write, sorted(parts, key=lambda part: -part.size)))
             return [
                 (file.name, [part.copied for part in parts if part.origin.path == file])
                 for file in source.weight_files()
