@@ -639,7 +639,13 @@ RIGHT_MATH = {
         {"answer": "\frac{5}{2}"}
         {"answer": "\\frac{5}{2}"}
     """),
-    "150": [r"It takes \boxed{150} minutes (or 2 hours 30 minutes).", "Answer: 2 hrs 30 mins"],
+    "150": replies(r"""
+        It takes \boxed{150} minutes (or 2 hours 30 minutes).
+        Answer: 2 hrs 30 mins
+        \boxed{2 \text{ hours } 30 \text{ minutes}}
+        The answer is Rs. 150.
+        **Final Answer:**¶- 150
+    """),
     "-7/2": [r"\boxed{-3\frac{1}{2}}", "The answer is -3 1/2."],
     r"\frac{1}{3}": replies(r"""
         The answer is ⅓.

@@ -143,9 +143,10 @@ def read_formula(text: str) -> Formula:
 
 
 def _in_smaller_unit(text: str) -> Formula | None:
-    if not _IN_TWO_UNITS.fullmatch(text):
+    words = re.sub(_TEXT, r" \1 ", text).split()
+    if not _IN_TWO_UNITS.fullmatch(" ".join(words)):
         return None
-    count, larger, *_, rest, smaller = text.split()
+    count, larger, *_, rest, smaller = words
     unit = UNITS[smaller]
     return Formula(str(int(count) * UNITS[larger].size / unit.size + int(rest)), unit)
 

@@ -15,7 +15,7 @@ from abreast.graders.answers.normalize import normalize, strip_markup
 from abreast.graders.grader import NO_ANSWER, NO_LABEL, SEVERAL_ANSWERS, GraderCapabilities, Score
 from abreast.graders.math.closing_box import closing_integer
 from abreast.graders.math.comparison import Comparison
-from abreast.graders.math.formula import is_formula
+from abreast.graders.math.formula import is_formula, read_formula
 from abreast.graders.math.mentions import with_directed_delimiters
 from abreast.graders.math.operands import without_partial_boxes
 from abreast.graders.math.reader import MathReader
@@ -71,7 +71,8 @@ class MathGrader:
         if not options.asks_for_option(row):
             return await self._grade_value(row, response)
         if self._strict:  # a text that is itself a letter would let one box fit two options
-            texts = [text for text in options.option_texts(row) if text not in set(LETTERS)]
+            letters = set(LETTERS[: len(row.choices)])
+            texts = [text for text in options.option_texts(row) if text not in letters]
             return await self._grade_value(replace(row, label=(*row.labels, *texts)), response)
         return options.grade_if_lettered(row, response) or await self._grade_option(row, response)
 
@@ -79,17 +80,18 @@ class MathGrader:
         self._workers.close()
 
     async def _grade_option(self, row: Row, response: Response) -> Score:
-        """Grade by the option that the answer equals. If none or several do, the wording decides.
+        """Compare the answer with the right option's value.
 
-        Several do in "20% increase" and "20% decrease", since words beside a number are ignored.
+        `choice` decides where that cannot: for an option with words, and if another has the same
+        value, as "20% increase" and "20% decrease" do.
         """
         right, wrong = (options.option_texts(row, is_right) for is_right in (True, False))
-        own = await self._grade_value(options.as_open_question(row, right), response)
-        worded = grade_choice(row, response)
-        if not (own.value or worded.value):
-            return own if right else worded
+        own = await self._grade_value(options.as_open_question(row, right or row.labels), response)
+        if not own.value and own is not NO_ANSWER and right and all(map(_is_value, right)):
+            return own
         other = await self._grade_value(options.as_open_question(row, wrong), response)
-        return worded if bool(own.value) == bool(other.value) else own
+        is_decided = bool(own.value) != bool(other.value)
+        return own if is_decided else grade_choice(row, response)
 
     async def _grade_value(self, row: Row, response: Response) -> Score:
         labels = [last_box(label) or label for label in row.labels]
@@ -176,6 +178,10 @@ def _label_formula(label: str) -> str:
         return text
     found = find_answer(with_directed_delimiters(text), MathReader())
     return ", ".join(found.parts or found.values) if found else text
+
+
+def _is_value(option: str) -> bool:
+    return not _is_words(option) and is_formula(read_formula(option).latex)
 
 
 def _is_words(label: str) -> bool:

@@ -40,6 +40,8 @@ _OPERATION = re.compile(
     re.MULTILINE,
 )
 _OPERATORS = {"point": ".", "over": "/", "to the power of": "^"}
+_RUPEES = re.compile(r"\bRs\.? ?(?=\d)")
+_BULLET = re.compile(r"(?<=[:*]\n)- ")  # under a heading, where it is no minus sign
 _SUBSCRIPT = re.compile("[₀-₉](?<=[a-z].)(?= ?=)")
 
 
@@ -54,6 +56,10 @@ def with_symbols(text: str) -> str:
     """The text with -5 for "negative 5", 2/3 for "2 thirds", x_1 for x₁, and the like."""
     if not text.isascii():
         text = _SUBSCRIPT.sub(lambda digit: f"_{ord(digit[0]) - ord('₀')}", text)
+    if "\n- " in text:
+        text = _BULLET.sub("* ", text)
+    if "Rs" in text:
+        text = _RUPEES.sub("₹", text)
     if "egative " in text or "minus " in text or "负" in text or "負" in text:
         text = _SIGN.sub("-", text)
     if "hundred" in text or "thirds" in text or "ths" in text or "halves" in text:

@@ -8,7 +8,7 @@ from abreast.data.lone_choices import with_verl_choices
 from abreast.graders.answers import links, wording
 from abreast.graders.answers.find import find_answer
 from abreast.graders.answers.languages import any_word
-from abreast.graders.answers.mention import Link, Mention, Source, Statement
+from abreast.graders.answers.mention import Answer, Link, Mention, Source, Statement
 from abreast.graders.answers.normalize import (
     EMOJI,
     lower_case,
@@ -27,7 +27,7 @@ USUAL_LETTERS = LETTERS[:10]  # assumed when the choices are part of the prompt'
 _LABEL_MARKS = re.compile(r"""\b(?:AND)\b|[\s().,;&+/\[\]'"、]""")
 # Possessive, because a model that is stuck may write thousands of these marks in a row.
 _BEFORE_OPTION = re.compile(
-    rf"""(?:[\s*_$:`"'{{}}<>#•={EMOJI}]|-(?!\.?\d|\\[a-z]|[√π])"""
+    rf"""(?:[\s*_$:`"'{{}}<>#•={EMOJI}]|-(?![$.]?\d|\\[a-z]|[√π])"""
     r"""|\\[(\[{]|\((?=[*$]*(?i:option|choice))"""
     r"""|\[(?=\[|[ "']*\w["']? ?,)"""
     r"|(?i:options?|choices?|letters?|therefore|thus|then|both|either|clearly|definitely|indeed"
@@ -69,14 +69,17 @@ def grade_choice(row: Row, response: Response) -> Score:
     labels = [label_letters(label, letters) for label in row.labels]
     if None in labels:
         return Score(None, reason=f"the label is not one or more letters from A to {letters[-1]}")
-    text = without_latex_styles(normalize(strip_reasoning(response.text, response.cut)))
-    answer = find_answer(text, _ChoiceReader(Options(letters, row.choices)), response.cut)
-    if answer is None:
+    if (answer := find_pick(response, Options(letters, row.choices))) is None:
         return NO_ANSWER
     picked = "".join(sorted(answer.values))
     if len(picked) > 1 and (answer.link > Link.AND or all(len(x or "") == 1 for x in labels)):
         return SEVERAL_ANSWERS
     return Score(float(picked in labels), picked)
+
+
+def find_pick(response: Response, options: Options) -> Answer | None:
+    text = without_latex_styles(normalize(strip_reasoning(response.text, response.cut)))
+    return find_answer(text, _ChoiceReader(options), response.cut)
 
 
 def label_letters(label: str, letters: str = USUAL_LETTERS) -> str | None:

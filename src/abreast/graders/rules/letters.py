@@ -19,7 +19,8 @@ _LATIN = "0-9A-Za-zÀ-ɏ"
 _LETTER = re.compile(
     rf"[(\[] ?[*$]{{0,2}}(?P<enclosed>[A-Za-z])[*$]{{0,2}} ?[)\]]"
     rf"|(?<![{_LATIN}\\])(?<![{_LATIN}]['^_])(?:(?P<capitals>[A-Z]+)|(?P<small>[a-z])(?=\)))"
-    rf"(?![{_LATIN}]|['_^-][{_LATIN}]|\.[A-Za-z]\.|\+\+|#| ?=)\)?"
+    rf"(?![{_LATIN}]|['_^-][{_LATIN}]|\.[A-Za-z]\.|\+\+|#)"
+    r"(?!(?:\$|\\\))? ?(?:[=≈]|\\approx)| is \d)\)?"  # as a quantity's name would be
     rf"|(?<![^\W\d_])(?P<other>[{''.join(OTHER_LETTERS)}])(?= ?(?:$|[\n.,;)*]|или|أو))"
 )
 # A character that is in each match of _LETTER. Searching for these is much faster.
@@ -33,6 +34,11 @@ _BETWEEN_LETTER_AND_TEXT = re.compile(r"""[ .:),*$"'—-]{0,8}(?:\\\(|\()?[ *$]{
 _INSIDE_A_WORD = re.compile(
     rf"(?<=[{_LATIN}])[{_LATIN}]|(?<=\d)(?:[.,/:]\d|[\^%π√]|\\(?![)\]]))"
     r"|(?<=[\d][.,/:])\d|(?<=[{^√-])\d"
+)
+# After an option's number, these make it part of another answer.
+_NUMBER_GOES_ON = re.compile(
+    r"(?<=[\d}]) ?(?:[π√]|\\(?:sqrt|pi|[dt]?frac|times|cdot)|[-+\u00d7/] ?(?:[\dπ√]|\\[a-z])"
+    r"|(?<= )(?:\d+/\d|[<>≤≥]|thousand|[mb]illion))"
 )
 _ENDS_PARAGRAPH = re.compile(r"[*$.)]{0,4}(?:\Z|\n\n)")
 _IS_PLAIN = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9 ,.()-]*[A-Za-z0-9])?")
@@ -49,6 +55,8 @@ class Options:
     def at(self, text: str, position: int) -> Mention | None:
         """The option that is named at a position. A letter takes its own option's text with it."""
         lettered = self._letters_at(text, position)
+        if lettered and len(lettered.values) > 1 and text[position : lettered.end] in self._given:
+            lettered = None  # such as the line AB
         if lettered and _ENDS_PARAGRAPH.match(text, lettered.end):
             return lettered
         spelled = self._text_at(text, position)
@@ -113,6 +121,8 @@ class Options:
         for option, letter in self._texts:
             end = position + len(option)
             if following.startswith(option) and not (_joins(text, position) or _joins(text, end)):
+                if _NUMBER_GOES_ON.match(text, end):
+                    continue
                 is_unique = [other for other, _ in self._texts].count(option) == 1
                 letters = () if is_unique else self.spelled(text[position:end])
                 return Mention(position, end, letters or (letter,))

@@ -1,12 +1,17 @@
 """How `exact` and `math` grade a row with options, whose label is an option's letter.
 
-A reply that names a letter is graded as by `choice`. Any other is compared with the option's text.
+A reply whose answer is a letter is graded as by `choice`. Any other is compared with the
+option's text.
 """
 
-from msgspec.structs import replace
-
-from abreast.graders.grader import NO_ANSWER, Score
-from abreast.graders.rules.choice import grade_choice, label_letters
+from abreast.graders.answers.mention import Source
+from abreast.graders.answers.normalize import normalize
+from abreast.graders.answers.places import find_places
+from abreast.graders.answers.statements import Statements
+from abreast.graders.grader import Score
+from abreast.graders.rules.choice import find_pick, grade_choice, label_letters
+from abreast.graders.rules.letters import Options
+from abreast.reasoning import strip_reasoning
 from abreast.row import LETTERS, Response, Row
 
 
@@ -17,10 +22,22 @@ def asks_for_option(row: Row) -> bool:
 
 
 def grade_if_lettered(row: Row, response: Response) -> Score | None:
-    """The verdict of `choice`, if the reply names an option by its letter."""
-    without_texts = replace(row, choices=("",) * len(row.choices))
-    is_lettered = grade_choice(without_texts, response) is not NO_ANSWER
-    return grade_choice(row, response) if is_lettered else None
+    """The verdict of `choice`, if the reply's answer is a letter.
+
+    Capitals also name points and lines. So several count only if the label has several, and one in
+    prose only if the reply marks nothing else as its answer.
+    """
+    pick = find_pick(response, Options(LETTERS[: len(row.choices)], ()))
+    if pick is None or len(pick.values) > max(map(len, row.labels)):
+        return None
+    if pick.source is Source.PROSE and _marks_an_answer(response):
+        return None
+    return grade_choice(row, response)
+
+
+def _marks_an_answer(response: Response) -> bool:
+    text = normalize(strip_reasoning(response.text, response.cut))
+    return bool(find_places(text, response.cut)) or any(Statements(text).last(0, len(text)))
 
 
 def option_texts(row: Row, right: bool = True) -> tuple[str, ...]:
