@@ -79,10 +79,10 @@ _MIXED = re.compile(
 )
 # A quantity in two units, as in "2 hours and 30 minutes".
 IN_TWO_UNITS = (
-    r"(?:\d{1,9} h(?:ou)?rs?(?: and)? \d\d? min(?:ute)?s?"
-    r"|\d{1,9} min(?:ute)?s?(?: and)? \d\d? sec(?:ond)?s?"
-    r"|\d{1,9} f(?:ee|oo)?t(?: and)? \d\d? inch(?:es)?"
-    r"|\d{1,9} (?:pound|lb)s?(?: and)? \d\d? (?:ounces?|oz))\b"
+    r"\d{1,9}+ (?:h(?:ou)?rs?(?: and)? \d\d? min(?:ute)?s?"
+    r"|min(?:ute)?s?(?: and)? \d\d? sec(?:ond)?s?"
+    r"|f(?:ee|oo)?t(?: and)? \d\d? inch(?:es)?"
+    r"|(?:pound|lb)s?(?: and)? \d\d? (?:ounces?|oz))\b"
 )
 _IN_TWO_UNITS = re.compile(IN_TWO_UNITS)
 _REPEATING = re.compile(r"(\d{0,30})\.(\d{0,30})\\(?:overline|bar|dot) ?\{?(\d{1,30})\}?")

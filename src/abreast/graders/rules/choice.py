@@ -111,10 +111,9 @@ class _ChoiceReader:
         start = _skip_marks(text, statement.end)
         line = text[start : start + _ENDING_CHARS].partition("\n")[0]
         with_marks = text[statement.end : start].lstrip(": \n") + line  # as "-" may be a sign
-        if spelled := self.whole(with_marks, Source.STATEMENT) or self.whole(
-            line, Source.STATEMENT
-        ):
-            return replace(spelled, start=start, end=start + len(line))
+        for written in (with_marks, line):
+            if spelled := self.whole(written, Source.STATEMENT):
+                return replace(spelled, start=start, end=start + len(line))
         if not statement.is_heading or cut or not statement.end:
             return None
         return self._closing_phrase(text[: start + len(line)], start)
