@@ -1,12 +1,11 @@
 """Runs of the real small models, sound and faulty. Each model is loaded once."""
 
-from huggingface_hub import snapshot_download
-
 from abreast import Fleet
 from abreast.diff.live import PROBES
 from tests.diff import planted
 from tests.diff.planted import Tampered
 from tests.engine.driving import running
+from tests.hub_models import hub_folder
 from tests.peers.test_engines import ENGINES
 
 LM, VLM = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -52,8 +51,7 @@ def _engine(model, **settings):
 
 
 def _changed(name, folder, change):
-    source = snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"])
-    return _engine(planted.copy_with(source, folder, change))
+    return _engine(planted.copy_with(hub_folder(name), folder, change))
 
 
 async def _make(folder, faults, data, start):

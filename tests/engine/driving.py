@@ -43,19 +43,27 @@ class Reference:
 
     def __init__(self, name):
         self.processor = hf.AutoProcessor.from_pretrained(name)
-        sees = hasattr(self.processor, "image_processor")
-        kind = hf.AutoModelForImageTextToText if sees else hf.AutoModelForCausalLM
+        self.sees = hasattr(self.processor, "image_processor")
+        kind = hf.AutoModelForImageTextToText if self.sees else hf.AutoModelForCausalLM
         self.model = kind.from_pretrained(name, dtype=torch.float32, attn_implementation="eager")
 
     def inputs(self, request):
         text = self.processor.apply_chat_template(
-            request.messages, tokenize=False, add_generation_prompt=True
+            [self._readable(turn) for turn in request.messages],
+            tokenize=False,
+            add_generation_prompt=True,
         )
         options = {"add_special_tokens": False, "return_tensors": "pt"}
         if request.images:
             images = [[open_image(image) for image in request.images]]
             options |= {"images": images, **request.processor_kwargs}
         return dict(self.processor(text=[text], **options))
+
+    def _readable(self, turn):
+        """A vision model's template may drop content that is not a list of parts."""
+        if self.sees and isinstance(turn["content"], str):
+            return turn | {"content": [{"type": "text", "text": turn["content"]}]}
+        return turn
 
     @torch.no_grad()
     def logprobs(self, request, output):

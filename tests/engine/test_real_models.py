@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.engine.driving import Reference, answers, chat, running
+from tests.hub_models import hub_folder
 
 
 def drawing(colour):
@@ -38,7 +39,7 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 async def test_equals_generate(name):
-    (requests, cache_tokens), reference = CASES[name], Reference(name)
+    (requests, cache_tokens), reference = CASES[name], Reference(hub_folder(name))
     expected = [reference.generate(request, eos_token_id=None) for request in requests]
     # Steps are shorter than any prompt, and the cache cannot hold the replies together.
     async with running(name, step_tokens=13, threads=None, cache_tokens=cache_tokens) as engine:

@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+from tests.hub_models import hub_folder
+
 WEATHER = {
     "name": "get_weather",
     "description": "The weather in a city.",
@@ -43,9 +45,7 @@ THINKING = HERMES + r"""{{ '<think>\n' }}{{ '\n</think>\n\n' if enable_thinking 
 def with_template(model, folder, template=HERMES):
     """A copy of a model's folder, or of a hub model, with another chat template."""
     if not Path(model).is_dir():
-        from huggingface_hub import snapshot_download
-
-        model = snapshot_download(model, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+        model = hub_folder(model)
     shutil.copytree(model, folder, copy_function=_link_or_copy, dirs_exist_ok=True)
     Path(folder, "chat_template.jinja").write_text(template)
     return str(folder)

@@ -36,9 +36,8 @@ llamacpp)
 models)
     # An adapter, and GGUF files of it, a text model and a vision model.
     download() {
-        vllm/bin/python -c 'import sys, huggingface_hub as hub
-files = ["*.json", "*.txt", "model.safetensors"]
-print(hub.snapshot_download(sys.argv[1], allow_patterns=files))' "$1"
+        PYTHONPATH=.. ../.venv/bin/python -c 'import sys, tests.hub_models as hub
+print(hub.hub_folder(sys.argv[1]))' "$1"
     }
     convert() { vllm/bin/python "llamacpp/llama_cpp_python-0.3.38/vendor/llama.cpp/$1" "${@:2}"; }
     mkdir -p models

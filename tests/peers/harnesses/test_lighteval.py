@@ -10,7 +10,6 @@ import psutil
 import pyarrow.parquet
 import pytest
 import torch
-from huggingface_hub import snapshot_download
 from lighteval.models.custom.custom_model import CustomModelConfig
 from lighteval.models.model_loader import load_model
 from lighteval.tasks.requests import Doc
@@ -20,7 +19,8 @@ from transformers import AutoModelForCausalLM
 from abreast import RequestError, UsageError
 from abreast.integrations import lighteval as adapter
 from tests.fakes.serving import alive
-from tests.peers.harnesses.tools import MODEL, MODEL_FILES
+from tests.hub_models import hub_folder
+from tests.peers.harnesses.tools import MODEL
 
 pytestmark = [pytest.mark.peers, pytest.mark.usefixtures("offline")]
 
@@ -61,7 +61,8 @@ def model(offline):
 
 @pytest.fixture(scope="module")
 def plain(offline):
-    return AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).requires_grad_(False)
+    model = AutoModelForCausalLM.from_pretrained(hub_folder(MODEL), dtype=torch.float32)
+    return model.requires_grad_(False)
 
 
 def plain_score(plain, context, continuation):
@@ -126,7 +127,7 @@ def test_the_recipe_keeps_the_prompt_whole(caplog):
 
 def test_images_reach_the_model():
     name = "HuggingFaceTB/SmolVLM-256M-Instruct"
-    snapshot_download(name, allow_patterns=MODEL_FILES)
+    hub_folder(name)
     model = load(f"model_name={name},engine_args={{processor_kwargs:{{do_image_splitting:false}}}}")
     colours = ["red", "blue"]
     question = "What colour is this image?"

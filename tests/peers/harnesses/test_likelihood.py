@@ -8,6 +8,7 @@ from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
 
 import abreast
+from tests.hub_models import hub_folder
 from tests.peers.harnesses.tools import MODEL
 
 pytestmark = [pytest.mark.peers, pytest.mark.usefixtures("offline")]
@@ -50,7 +51,7 @@ CASES = {
 @pytest.fixture(scope="module")
 def models(offline):
     with abreast.Fleet(MODEL, replicas=1, dtype="float32") as fleet:
-        yield fleet, HFLM(MODEL, dtype="float32", device="cpu", batch_size=8)
+        yield fleet, HFLM(hub_folder(MODEL), dtype="float32", device="cpu", batch_size=8)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -17,6 +17,7 @@ from lm_eval.tasks import TaskManager
 
 from abreast import RequestError, UsageError
 from abreast.integrations.lm_eval import AbreastLM
+from tests.hub_models import hub_folder
 from tests.peers.harnesses.tools import MODEL, free_port, running
 
 pytestmark = [pytest.mark.peers, pytest.mark.usefixtures("offline")]
@@ -73,7 +74,8 @@ def answers(folder):
 
 @pytest.fixture(scope="module")
 def reference(offline):
-    return get_model("hf")(pretrained=MODEL, dtype="float32", device="cpu", max_length=WINDOW)
+    folder = hub_folder(MODEL)
+    return get_model("hf")(pretrained=folder, dtype="float32", device="cpu", max_length=WINDOW)
 
 
 @pytest.fixture(scope="module")
@@ -136,6 +138,7 @@ def test_empty_contexts_and_texts(ours, reference):
 
 def test_local_completions_match_hf(answers, server, wanted):
     text = f"model={MODEL},base_url={server}/v1/completions,num_concurrent=4"
+    text += f",tokenizer={hub_folder(MODEL)}"
     assert_same(answers("local-completions", ["pick", "write"], model_args=text), wanted)
     # This client takes 1 from max_length, and 1 more for a window.
     found = answers("local-completions", ["read"], model_args=f"{text},max_length={WINDOW + 2}")

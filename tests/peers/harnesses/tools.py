@@ -7,7 +7,6 @@ import urllib.request
 import psutil
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-MODEL_FILES = ["*.json", "*.txt", "model.safetensors"]
 
 
 def free_port():
