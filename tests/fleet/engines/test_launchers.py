@@ -101,3 +101,38 @@ async def test_the_tool_parser_follows_from_the_chat_template(stage, tmp_path, e
     [launch] = await launches(stage, fleet)
     assert option(launch, "--tool-call-parser") == parser
     assert ("--enable-auto-tool-choice" in launch["arguments"]) == (engine == "vllm")
+
+
+COMMIT = "c" * 40
+
+
+@pytest.fixture
+def cached_model(tmp_path, monkeypatch):
+    """The name of a hub model whose config is in the cache, with the hub switched off."""
+    repository = tmp_path / "models--team--model"
+    for name, text in {"refs/main": COMMIT, f"snapshots/{COMMIT}/config.json": "{}"}.items():
+        (repository / name).parent.mkdir(parents=True)
+        (repository / name).write_text(text)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    return "team/model"
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+async def test_an_engine_loads_the_hub_commit_that_is_recorded(stage, cached_model, engine):
+    fleet = await stage.fleet(cached_model, **FAKE_VLLM | {"engine": engine})
+    [launch] = await launches(stage, fleet)
+    assert option(launch, "--revision") == COMMIT
+    assert (await fleet.info()).fingerprint == f"commit:{COMMIT}"
+
+
+@pytest.mark.parametrize(
+    ("engine_args", "modelscope"), [({"tokenizer": "team/other"}, "False"), ({}, "True")]
+)
+async def test_no_commit_is_given_for_another_repository(
+    stage, cached_model, monkeypatch, engine_args, modelscope
+):
+    monkeypatch.setenv("VLLM_USE_MODELSCOPE", modelscope)
+    fleet = await stage.fleet(cached_model, engine_args=engine_args, **FAKE_VLLM)
+    [launch] = await launches(stage, fleet)
+    assert "--revision" not in launch["arguments"]

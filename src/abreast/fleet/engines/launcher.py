@@ -81,6 +81,16 @@ def tool_parser(files: CheckpointFiles | None, engine: str) -> str | None:
     return calls.parsers.get(engine) if calls else None
 
 
+def hub_commit(files: CheckpointFiles | None, settings: FleetSettings) -> str | None:
+    """The `--revision` that makes an engine load the commit which its fingerprint names.
+
+    None if the engine would also look for that commit in another repository, or on ModelScope.
+    """
+    others = settings.engine_options().keys() & {"tokenizer", "tokenizer-path", "hf-config-path"}
+    modelscope = os.getenv(f"{settings.engine.upper()}_USE_MODELSCOPE", "").lower() in ("1", "true")
+    return files.base.commit if files and not others and not modelscope else None
+
+
 def adapter_options(files: CheckpointFiles | None, tokenizer_option: str) -> dict[str, Any]:
     """The options that make an engine use an adapter's own tokenizer or chat template."""
     if not files or not files.adapters:

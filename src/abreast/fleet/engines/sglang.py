@@ -12,6 +12,7 @@ from abreast.fleet.engines.launcher import (
     Launcher,
     adapter_options,
     executable,
+    hub_commit,
     outside_launch,
     tool_parser,
 )
@@ -45,6 +46,7 @@ class SGLang(Dialect, Launcher):
             )
         options: dict[str, Any] = {
             "model-path": settings.model,
+            "revision": hub_commit(files, settings),
             "served-model-name": None
             if settings.served_name == settings.model
             else settings.served_name,

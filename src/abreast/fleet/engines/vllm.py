@@ -12,6 +12,7 @@ from abreast.fleet.engines.launcher import (
     Launcher,
     adapter_options,
     executable,
+    hub_commit,
     outside_launch,
     tool_parser,
 )
@@ -37,6 +38,7 @@ class VLLM(Dialect, Launcher):
         memory = 0.9 if devices.gpus else 0.5
         options: dict[str, Any] = {
             "served-model-name": settings.served_name,
+            "revision": hub_commit(files, settings),
             "generation-config": "vllm",  # no sampling defaults from the model's files
             "dtype": settings.dtype,
             "max-model-len": settings.max_context,
