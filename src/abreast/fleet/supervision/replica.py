@@ -19,6 +19,7 @@ from abreast.fleet.state.weights import Weights
 from abreast.fleet.supervision.admission import Admission, ModelChanged
 from abreast.fleet.supervision.provision import ReplicaSpec
 from abreast.model import ModelInfo
+from abreast.plurals import counted
 
 if TYPE_CHECKING:  # aiohttp is imported after the processes are started, while they load
     from abreast.fleet.clients.connect import RemoteModel
@@ -325,11 +326,11 @@ class Replica:
 
     async def _note_down(self, reason: str) -> None:
         self._set_state("restarting", reason)
-        moving = self.watchdog.last_batch
+        moving = counted(self.watchdog.last_batch, "request")
         if self._instance and await self._instance.ends_within(0.5):  # its exit tells more
             reason = self._instance.exit_reason()
         where = f"; its log is {self.spec.log}" if self.spec.log else ""
-        log.warning("%s is down, with %d requests to move: %s%s", self, moving, reason, where)
+        log.warning("%s is down, with %s to move: %s%s", self, moving, reason, where)
         self.reason = reason + self._log_tail()
 
     def _set_state(self, state: State, reason: str | None) -> None:
