@@ -18,7 +18,7 @@ from abreast.graders.answers.wording import (
     sentence_before,
 )
 
-_OR = rf"(?:\bor\b|\bxor\b|\bvs\b\.?|\\lor\b|\\vee\b|{any_word('or_')})"
+OR = rf"(?:\bor\b|\bxor\b|\bvs\b\.?|\\lor\b|\\vee\b|{any_word('or_')})"
 _AND = rf"(?:\b(?:and|as well as|but also|(?:along|together) with)\b|, plus\b|&|{any_word('and_')})"
 _MAYBE = (
     r"\b(?:maybe|perhaps|possibly|potentially|alternatively|otherwise|else|unless|if not"
@@ -29,10 +29,10 @@ _MAYBE = (
     rf"|(?:alternative|backup)(?=:))\b|{any_word('maybe')}"
 )
 _ENDS_IN_MAYBE = re.compile(rf"{OUTSIDE_A_WORD}(?:{_MAYBE}){BEFORE_VALUE}")
-_ENDS_IN_ALTERNATIVE = re.compile(rf"{OUTSIDE_A_WORD}(?:{_OR}|{_MAYBE}){BEFORE_VALUE}")
+_ENDS_IN_ALTERNATIVE = re.compile(rf"{OUTSIDE_A_WORD}(?:{OR}|{_MAYBE}){BEFORE_VALUE}")
 _HAS_MAYBE = re.compile(_MAYBE)
 # A bare "or" must follow the earlier answer closely, or begin a clause.
-_ENDS_IN_OR = re.compile(rf"(?:^ ?(?:\S+ ){{0,3}}?\S*?|[,;.!?(\n])\s*(?:and/)?{_OR}{BEFORE_VALUE}")
+_ENDS_IN_OR = re.compile(rf"(?:^ ?(?:\S+ ){{0,3}}?\S*?|[,;.!?(\n])\s*(?:and/)?{OR}{BEFORE_VALUE}")
 _SEPARATOR = (
     rf"(?:[\s,;/\\|.!?•+)\]-]|\(\d\d?%\)|(?<=\n)\(?\w[.)]|(?<= )[a-j]\. |{_AND}"
     r"|\b(?:option|choice)\b|\b[a-z]\d? ?=)"

@@ -93,7 +93,7 @@ def label_letters(label: str, letters: str = USUAL_LETTERS) -> str | None:
 
 class _ChoiceReader:
     def __init__(self, options: Options) -> None:
-        self._options, self.mentions, self.may_hold = options, options.mentions, options.may_hold
+        self._options, self.mentions, self.may_hold = options, options.guesses, options.may_hold
 
     def whole(self, text: str, source: Source) -> Mention | None:
         if source is Source.PROSE and len(text) > 5 and (len(text) > 400 or "\\" not in text):
@@ -165,7 +165,7 @@ class _ChoiceReader:
 
     def _leads_its_line(self, text: str, found: Mention, rest: str) -> bool:
         """Whether a letter is followed by an explanation or more options, and not by a remark."""
-        others = list(self.mentions(text, found.end, found.end + len(rest)))
+        others = list(self._options.mentions(text, found.end, found.end + len(rest)))
         if others and links.link_between(text, found, others[0]) is not None:
             return bool(_ONLY_MARKS.fullmatch(text[others[-1].end : found.end + len(rest)]))
         is_lettered = text[found.start : found.start + 2].strip("([").upper()[:1] in found.values
@@ -176,7 +176,7 @@ class _ChoiceReader:
 
     def _closing_phrase(self, text: str, start: int) -> Mention | None:
         """An option with which the reply ends, as in "So the best conductor is **C. Copper**"."""
-        mentions = list(self.mentions(text, start, len(text)))
+        mentions = list(self._options.mentions(text, start, len(text)))
         if not mentions or not _ONLY_MARKS.fullmatch(text, mentions[-1].end):
             return None
         first = mentions.pop()
@@ -193,7 +193,9 @@ class _ChoiceReader:
         """All the options called right, as in "B is correct", since the last conclusion."""
         found: Mention | None = None
         for phrase in list(_IS_RIGHT.finditer(text))[-16:]:
-            before = list(self.mentions(text, max(0, phrase.start() - 200), phrase.start() + 2))
+            before = list(
+                self._options.mentions(text, max(0, phrase.start() - 200), phrase.start() + 2)
+            )
             if not before or not -2 <= phrase.start() - before[-1].end < 3:
                 continue
             option, lead = before[-1], wording.sentence_before(text, before[-1].start)

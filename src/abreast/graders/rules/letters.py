@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from heapq import merge
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -14,6 +16,7 @@ from abreast.graders.answers.normalize import (
     strip_markup,
     without_latex_styles,
 )
+from abreast.graders.rules.offered_numbers import offered_numbers
 
 _LATIN = "0-9A-Za-zÀ-ɏ"
 _LETTER = re.compile(
@@ -81,6 +84,13 @@ class Options:
             if position >= start and (found := self.at(text, position)):
                 yield found
                 start = found.end
+
+    def guesses(self, text: str, start: int, end: int) -> Iterator[Mention]:
+        """The options that are named between two positions, and the numbers offered beside them."""
+        numbers = offered_numbers(
+            text, start, end, dict(zip(self.letters, self._given, strict=False))
+        )
+        return merge(self.mentions(text, start, end), numbers, key=attrgetter("start"))
 
     def may_hold(self, word: str) -> bool:
         """Whether a word in lower case may be several letters, or a part of an option's text."""
