@@ -38,6 +38,44 @@ def test_a_table_of_cases(grade, grader, table, value):
     assert misgraded == []
 
 
+@pytest.mark.parametrize(
+    ("reply", "paid"),
+    [
+        (r"The answer is \boxed{20}. With tax, the answer is \boxed{18}.", []),
+        ("Answer: 20 pounds (US)\nAnswer: 18 pounds (UK)", []),
+        (r"Using a ruler, the side is \boxed{20}. Using a map, it is \boxed{18}.", []),
+        (r"It is \boxed{20}. Under the other convention we get \boxed{18}.", []),
+        (r"A gives \boxed{20}. B leads to \boxed{18}. I can't tell which is meant.", []),
+        ("Interpretation 1\nSo \\boxed{20}.\n\nInterpretation 2\nSo \\boxed{18}.", []),
+        ("The answer is 18, unless the ends count, in which case it's 20.", []),
+        ("The answer is 18, though 20 could be right as well.", []),
+        ("The answer is 18, or arguably 20.", []),
+        (r"\boxed{20} versus \boxed{18}", []),
+        ("Before the discount, the answer is 20. With it, the answer is 18.", ["18"]),
+        ("The answer is 20. Subtracting the muffins, the answer is 18.", ["18"]),
+        ("In yards, the answer is 20. In metres, as requested, the answer is 18.", ["18"]),
+        ("The answer is 20. Two of them are cracked. The answer is 18.", ["18"]),
+        ("The answer is 20. Hold on, two are cracked. Without them, the answer is 18.", ["18"]),
+        ("How many were laid? Answer: 20\nHow many are left? Answer: 18", ["18"]),
+        ("Answer: 20 eggs are laid a day. With two cracked, the answer is 18.", ["18"]),
+        (r"The plot has an area of \boxed{20}. Its lawn has an area of \boxed{18}.", ["18"]),
+        ("The answer is 20, or rather 18.", ["18"]),
+        ("Answer: 20. Two are cracked, so that was wrong. Answer: 18.", ["18"]),
+        ("So far the answer is 20. Two are cracked, which makes the answer 18.", ["18"]),
+        ("The answer is 18. Counting the cracked ones would make the answer 20.", ["18"]),
+    ],
+)
+def test_a_second_answer_is_a_guess_unless_it_replaces_the_first(grade, reply, paid):
+    assert [label for label in ("18", "20") if grade("math", label, reply).value] == paid
+
+
+@pytest.mark.parametrize(
+    "reply", ["The answer is still Paris.", "The answer is Paris. If you like, I can say more."]
+)
+def test_words_around_a_stated_text_are_no_part_of_it(grade, reply):
+    assert grade("exact", "Paris", reply).value == 1
+
+
 def test_a_hedge_is_counted_as_no_answer_and_a_wrong_selection_as_a_wrong_one(grade):
     hedge = grade("math", "9", r"\boxed{7} or \boxed{9}")
     assert (hedge.answer, hedge.unparsed) == (None, True) and "more than one" in hedge.reason

@@ -147,6 +147,26 @@ def test_an_answer_for_another_case_scores_for_neither(grade, pair, first, space
     assert [value(grade, grader, label, reply) for label in answers] == [0, 0], reply
 
 
+CONDITIONS = st.lists(
+    st.sampled_from(["For a cook", "Going by the map", "With tax", "In Wales", "Where it is dry"]),
+    min_size=2,
+    max_size=2,
+    unique=True,
+)
+CLAIMS = st.sampled_from(
+    ["the answer is @.", r"the result is \boxed{@}.", "<answer>@</answer>", "answer: @."]
+)
+
+
+@seeded
+@given(PAIRS, CONDITIONS, CLAIMS, st.sampled_from([" ", "\n\n"]))
+def test_answers_under_two_conditions_score_for_neither(grade, pair, conditions, claim, space):
+    grader, *answers = pair
+    cases = zip(conditions, answers, strict=True)
+    reply = space.join(f"{condition}, {claim.replace('@', x)}" for condition, x in cases)
+    assert [value(grade, grader, label, reply) for label in answers] == [0, 0], reply
+
+
 @seeded
 @given(st.lists(st.sampled_from([*PIECES.split(), " ", "\n"]), max_size=16).map("".join))
 def test_any_text_gets_a_score(grade, reply):

@@ -38,7 +38,7 @@ _RETRACTION = re.compile(
     rf"{_INTERJECTION}*(?:(?:that|this)(?:'s| is| was) (?:wrong|incorrect|not (?:right|correct))"
     r"|I (?:made (?:a mistake|an error)|was wrong|take (?:that|it) back)|scratch that|just kidding)"
     rf"|{_INTERJECTION}+(?<!but )(?=it(?:'s| is| should be) (?-i:[^a-z])|I meant? "
-    r"|(?:(?-i:[A-J])|-?\d[\d.,/]*+)(?: is (?:correct|right))?[.!*]*$)|correction:"
+    r"|(?:(?-i:[A-J])|-?\d[\d.,/]*+)(?: is (?:correct|right))?[.!*]*$)|correction:|or rather\b"
     r"|is (?:wrong|incorrect)[,;.] (?=so|thus|therefore|hence)|(?<=\? )no(?=[.,!]|$))"
     rf"| ?(?:{'|'.join(words('is_not'))})",
     re.IGNORECASE,

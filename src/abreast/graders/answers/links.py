@@ -6,6 +6,7 @@ from abreast.graders.answers.keywords import Keywords
 from abreast.graders.answers.languages import any_word, words
 from abreast.graders.answers.mention import Link, Mention, Source
 from abreast.graders.answers.other_cases import DOUBT_WORDS, offers_second_answer
+from abreast.graders.answers.repeated_answers import both_stand
 from abreast.graders.answers.wording import (
     BEFORE_VALUE,
     CORRECTION,
@@ -18,10 +19,11 @@ from abreast.graders.answers.wording import (
     sentence_before,
 )
 
-OR = rf"(?:\bor\b|\bxor\b|\bvs\b\.?|\\lor\b|\\vee\b|{any_word('or_')})"
+OR = rf"(?:\bor\b|\bxor\b|\bv(?:ersu)?s\b\.?|\\lor\b|\\vee\b|{any_word('or_')})"
 _AND = rf"(?:\b(?:and|as well as|but also|(?:along|together) with)\b|, plus\b|&|{any_word('and_')})"
 _MAYBE = (
-    r"\b(?:maybe|perhaps|possibly|potentially|alternatively|otherwise|else|unless|if not"
+    r"\b(?:maybe|perhaps|possibly|potentially|arguably|alternatively|else|unless|if not"
+    r"|otherwise(?:,? (?:pick|choose|use|try))?|unless [^.!?\n]{1,120}?in which case"
     r"|failing that|if (?:that|this|it)(?:'s| is) (?:wrong|not right|incorrect)"
     r"|(?:it|answer|that|this|but|or) (?:could|might|may|can)(?: \w+){0,3} be"
     r"|(?:could|might|may) also be|(?:second|next|other|another|backup) (?:best )?(?:guess|choice)"
@@ -51,7 +53,8 @@ _CHANGE = re.compile(r"(?<!where )(?<!is )\bfrom$|\b(?:round|add|convert|compar)
 _POSSIBLE = re.compile(
     r"\)? (?:(?:is|are|being|seems?|would|could|might|may) (?:also|all|both|equally|just as)"
     r"(?: be)? (?:possible|plausible|likely|correct|right|valid|acceptable|a possibility)"
-    r"|(?:also works|works too|is possible too|otherwise))\s*(?:$|[.!)\n])"
+    r"|(?:is|could be|might be|may be) (?:possible|correct|right|valid) (?:too|as well)"
+    r"|also works|works too|otherwise)\s*(?:$|[.!)\n])"
 )
 _IF = re.compile(r"\b(?:if|assuming)\b")
 
@@ -60,9 +63,9 @@ _MAYBE_WORDS = (
     "maybe", "perhaps", "possibly", "potentially", "alternatively", "alternative", "otherwise",
     "else", "unless", "if not", "wrong", "incorrect", "failing", "could be", "might be", "may be",
     "can be", "guess", "choice", "backup", "answer other", "answer another", "possibility",
-    "candidate", *words("maybe"),
+    "candidate", "arguably", *words("maybe"),
 )  # fmt: skip
-HEDGE_WORDS = (*_MAYBE_WORDS, "or", "xor", "vs", "lor", "vee", *words("or_"))
+HEDGE_WORDS = (*_MAYBE_WORDS, "or", "xor", "vs", "versus", "lor", "vee", *words("or_"))
 AFTERTHOUGHT_WORDS = (
     *_MAYBE_WORDS, "possible", "plausible", "likely", "correct", "right", "valid", "acceptable",
     "works also", "works too", *DOUBT_WORDS,
@@ -110,6 +113,8 @@ def _link(text: str, first: Mention, second: Mention, gap: str, has_hedge: bool)
     if _is_list(text, first, second, gap):
         names = {_name(text, first), _name(text, second)} - {None}
         return Link.PARTS if "" in names or len(names) > 1 else Link.AND
+    if all(is_marked) and both_stand(text, first, second, gap):
+        return Link.OR
     return Link.PARTS if first.source is second.source is Source.BOX else None
 
 

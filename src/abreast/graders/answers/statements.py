@@ -29,17 +29,19 @@ _ENGLISH_VERB = re.compile(
     rf"s?(?: (?:choice|option|letter)s?)?{_MARKS}"
     r"(?:(?:to|for|of) (?:the|this|that|your) (?:\w+[ -]){0,3}(?:question|problem|puzzle|task) "
     r"|here |in this case |I (?:get|got|found) |, (?:then|therefore), )?"
-    r"(?:is|are|(?P<would>would|could|might|may) be|(?:should|must|will|has to|seems to"
+    r"(?:is(?: still)?|are|(?P<would>would|could|might|may) be|(?:should|must|will|has to|seems to"
     rf"|appears to|turns out to) be|(?:comes|works) out to(?: be)?|remains|equals|becomes)\b"
     rf"(?:{_MARKS}:)?",
     re.IGNORECASE,
 )
+_MAKES = re.compile(r"(?:(?<!would )makes?|making) the (?:final )?$")  # "That makes the answer 9"
+_BEFORE_A_VALUE = re.compile(r"(?= [*$(\\]*+(?:-?\d|[A-J]\b))")
 _OTHER_VERB = re.compile(
     rf"[^\d\n.,:;()]{{0,30}}?(?:{any_word('verb')}(?:{_MARKS}:)?|:)", re.IGNORECASE
 )
 _OPTIONAL_VERB = re.compile(r"(?:টি)?(?: (?:হলো|হল|হচ্ছে|है|होगा))?:?")
 _GSM8K = re.compile(r"(?=[-$\\\d][^\n]{0,30}$)(?!\d\. )", re.MULTILINE)
-_WRONG = re.compile(r"(?:wrong|incorrect|false|mistaken|tempting|naive)\W+$")
+_WRONG = re.compile(r"(?:wrong|incorrect|false|mistaken|tempting|naive)[^\w.!?\n]+$")
 _FINAL = re.compile(r"final|最终|最終")
 _SUPPOSING = re.compile(r"\b(?:if|had|unless|otherwise|without)\b[^.!?\n]*$", re.IGNORECASE)
 
@@ -114,7 +116,10 @@ def _phrase(text: str, start: int, word: str) -> re.Match[str] | None:
         line = text[max(0, start - 120) : start].rpartition("\n")[2]
         return heading if len(line.split()) <= 3 else None
     if word == "answer":
-        return _ENGLISH_VERB.match(text, end)
+        is_made = _MAKES.search(text, max(0, start - 20), start)
+        return _ENGLISH_VERB.match(text, end) or (
+            _BEFORE_A_VALUE.match(text, end) if is_made else None
+        )
     if word in _VERB_COMES_LAST:
         return _OPTIONAL_VERB.match(text, end)
     return _OTHER_VERB.match(text, end) if len(word) > 1 or word == "답" else None

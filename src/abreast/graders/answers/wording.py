@@ -22,9 +22,10 @@ FILLER = (
 )
 BEFORE_VALUE = rf"(?:[\s,:(\[-]|{FILLER})*+$"
 CORRECTION = re.compile(
-    r"\b(?:wait|actually|oops|sorry|apolog\w+|mistake\w*|error|wrong|incorrect|rather|instead"
-    r"|correct(?:ion|ed|ing)|scratch|retract\w*|disregard|ignore|I meant?|miscalculat\w+"
+    r"\b(?:wait|actually|(?:wh)?oops|sorry|apolog\w+|mistake\w*|error|wrong|incorrect|rather"
+    r"|instead|correct(?:ion|ed|ing)|scratch|retract\w*|disregard|ignore|I meant?|miscalculat\w+"
     r"|second thought|reconsider\w*|re-?(?:check|calculat|comput|examin)\w*|take (?:that|it) back"
+    r"|nope|hold on|hang on|revised|makes no sense"
     rf"|not (?:right|correct)|no(?=[,.:;!—]| -))\b|{any_word('correction')}",
     re.IGNORECASE,
 )

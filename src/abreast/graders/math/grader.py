@@ -28,7 +28,7 @@ from abreast.reasoning import strip_end_tokens, strip_reasoning
 from abreast.row import LETTERS, Response, Row
 
 # Raise it when a verdict can change, here or in answer extraction, so that runs are graded again.
-_RULES_VERSION = 9
+_RULES_VERSION = 10
 _INTEGER = re.compile(r"-?(?:[0-9]{1,30}|[1-9][0-9]{0,2}(?:,[0-9]{3}){1,9})")
 _ARITHMETIC = re.compile(
     r"[-(\d. ]*[\d)] *(?:[-+*×÷]|\\times|\\cdot|\\div|plus|minus|times|divided by)"  # noqa: RUF001

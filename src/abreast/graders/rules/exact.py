@@ -18,7 +18,9 @@ from abreast.reasoning import strip_reasoning
 from abreast.row import Response, Row
 
 _LINE = re.compile(r"\}?[\s*_]*+(\$\$.{1,2000}?\$\$|\\\[.{1,2000}?\\\]|[^\n]{1,2000})", re.DOTALL)
-_FIRST_SENTENCE = re.compile(r"(.+?)(?:[.!] |,? because )(?=(?:[^\s.,]+ ){3}|[^\s.,]{8})")
+_FIRST_SENTENCE = re.compile(
+    r"(.+?)(?:[.!] |,? because )(?=(?:[^\s.,]+ ){2}[^\s.,]+[ ,]|[^\s.,]{8})"
+)
 _NEXT_CLAUSE = re.compile(r"[.!?;] | because ")
 _MORE = re.compile(rf"[.!?;] |,? or |{any_word('or_')}")
 _CLAUSE = re.compile(r"[^\n.,;!?()]+")
