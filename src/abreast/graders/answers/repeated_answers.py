@@ -9,13 +9,7 @@ import re
 
 from abreast.graders.answers.mention import Mention, Source
 from abreast.graders.answers.normalize import has_other_letters
-from abreast.graders.answers.wording import (
-    CORRECTION,
-    SENTENCE_BREAK,
-    following,
-    plain,
-    sentence_before,
-)
+from abreast.graders.answers.wording import SENTENCE_BREAK, following, plain, sentence_before
 
 _CONCLUDES = (
     r"so|thus|therefore|hence|final\w*|overall|(?:al)?together|total\w*|combin\w+|all|whole|since"
@@ -64,10 +58,13 @@ _LEAVES_BOTH = re.compile(
 
 
 def both_stand(text: str, first: Mention, second: Mention, gap: str) -> bool:
-    """Whether two marked answers are to one question, and `gap` does not put the first aside."""
+    """Whether two marked answers are to one question, and `gap` does not put the first aside.
+
+    An outright correction is left to `link_between`, which looks for one whatever the link.
+    """
     if has_other_letters(gap.replace("π", "")):  # the words above are English
         return False
-    if _begins_a_solution(text, first, gap) or CORRECTION.search(gap):
+    if _begins_a_solution(text, first, gap):
         return False
     rest = following(text, second)
     if _LEAVES_BOTH.search(rest) or _SECOND_READING.search(gap):

@@ -116,10 +116,10 @@ def _phrase(text: str, start: int, word: str) -> re.Match[str] | None:
         line = text[max(0, start - 120) : start].rpartition("\n")[2]
         return heading if len(line.split()) <= 3 else None
     if word == "answer":
+        if verb := _ENGLISH_VERB.match(text, end):
+            return verb
         is_made = _MAKES.search(text, max(0, start - 20), start)
-        return _ENGLISH_VERB.match(text, end) or (
-            _BEFORE_A_VALUE.match(text, end) if is_made else None
-        )
+        return _BEFORE_A_VALUE.match(text, end) if is_made else None
     if word in _VERB_COMES_LAST:
         return _OPTIONAL_VERB.match(text, end)
     return _OTHER_VERB.match(text, end) if len(word) > 1 or word == "답" else None
