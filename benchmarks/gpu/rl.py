@@ -1,7 +1,7 @@
 """Weight updates, sleep and reward models on one GPU that nothing else uses, each beside its peer.
 
 Run from the repository's root: python -m benchmarks.gpu.rl [PART ...]
-TMPDIR needs room for three copies of a model, which is 46 GB for the 8B shape.
+The 8B shape takes 15 GB under TMPDIR, and the fleet's two copies 30 GB more, there or in memory.
 """
 
 import argparse
@@ -86,6 +86,7 @@ def updates_from_folder(shape, fleet, folder, start_seconds, rounds):
         seconds, _ = timed(fleet.update_weights, folder)
         ratios = f"{start_seconds / seconds:.1f}x faster than a start, {seconds / plain:.1f} copies"
         report(shape, "update from a folder", seconds, ratios)
+    print(f"{shape:11} the copies are in {fleet.updated_weights.folder.parents[1]}")
     report(shape, "the fingerprint, on first use", timed(asyncio.run, fleet.info())[0])
 
 

@@ -62,6 +62,14 @@ def save_weights(source: Any, folder: Path, create: Callable[[Path, int], None])
     (folder / INDEX).write_bytes(index_bytes(files))
 
 
+def weights_size(source: Any) -> int | None:
+    """The bytes of a model's or a dict's tensors. None for pairs, which may be read only once."""
+    if not isinstance(source, nn.Module | Mapping):
+        return None
+    tensors = source.values() if isinstance(source, Mapping) else source.parameters()
+    return sum(one.numel() * one.itemsize for one in tensors if isinstance(one, Tensor))
+
+
 def config_change(source: Any, folder: Path) -> str | None:
     """If the source is a model, an entry of its config that differs from the folder's, in words."""
     if not (isinstance(source, nn.Module) and (folder / "config.json").exists()):

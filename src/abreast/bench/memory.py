@@ -9,6 +9,7 @@ import resource
 import psutil
 
 from abreast.errors import UsageError
+from abreast.memory import available_memory
 
 _REQUEST_BYTES = 8000  # a request's objects, its task and its reply, apart from their contents
 _TOKEN_BYTES = 80  # an output token's id, text and arrival time
@@ -26,7 +27,7 @@ def check_memory(requests: int, prompt_bytes: float, output_tokens: float = 0) -
 
 
 def _free_bytes() -> int:
-    free = psutil.virtual_memory().available
+    free = available_memory()
     cap, _ = resource.getrlimit(resource.RLIMIT_AS)
     if cap == resource.RLIM_INFINITY:
         return free

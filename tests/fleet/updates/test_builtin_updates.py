@@ -88,6 +88,17 @@ async def test_an_earlier_copy_is_written_over_and_leaves_nothing_of_itself(flee
     await until(lambda: len(list(fleet.updated_weights.folder.parent.iterdir())) == 2)
 
 
+async def test_copies_move_between_memory_and_disk(fleet, first, tmp_path, monkeypatch):
+    monkeypatch.delenv("TMPDIR", raising=False)
+    new, places = trained(first, tmp_path / "new"), []
+    model = hf.AutoModelForCausalLM.from_pretrained(new)
+    for source in (first, model, model.state_dict(), iter(model.state_dict().items()), first, new):
+        await fleet.aupdate_weights(source)
+        places.append(fleet.updated_weights.folder.is_relative_to("/dev/shm"))
+    assert places == [True, True, True, False, True, True]
+    assert await outputs(fleet) == await fresh_outputs(new)
+
+
 @pytest.mark.parametrize("shard_size", ["1GB", "100KB"])
 async def test_large_files_are_copied_as_shards_and_known_by_the_originals(
     fleet, first, tmp_path, monkeypatch, shard_size

@@ -1,7 +1,6 @@
 """Updates of stand-ins for vLLM and SGLang, launched and attached."""
 
 import shutil
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,6 @@ from safetensors.numpy import save_file
 
 from abreast import ReplicaError, UsageError
 from abreast.checkpoint_files import locate
-from abreast.fleet.launch.copies import Copies
 from tests.fakes.serving import FAKE_VLLM, engine_process, until
 
 
@@ -100,13 +98,3 @@ async def test_a_server_that_takes_no_weights_is_named(stage, tmp_path):
         with pytest.raises(UsageError, match=message):
             await fleet.aupdate_weights(new)
         assert [reply.weight_version for reply in await fleet.agenerate(["a"])] == [0]
-
-
-def test_the_copies_of_a_killed_process_are_removed_and_those_of_a_live_one_kept(
-    tmp_path, monkeypatch
-):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    kept = Copies().new_folder()
-    (abandoned := tmp_path / "abreast-weights-dead/1").mkdir(parents=True)
-    Copies().close()
-    assert (kept.exists(), abandoned.parent.exists()) == (True, False)

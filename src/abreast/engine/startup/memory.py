@@ -5,7 +5,6 @@ import gc
 import platform
 from typing import NamedTuple
 
-import psutil
 import torch
 
 from abreast.engine.runners.image_embeddings import FEATURE_BYTES
@@ -13,6 +12,7 @@ from abreast.engine.runners.paged import PagedRunner
 from abreast.engine.scheduling.page_allocator import PAGE, pages_for
 from abreast.engine_settings import EngineSettings
 from abreast.errors import UsageError
+from abreast.memory import available_memory
 
 _GIB = 2**30
 _DRIVER_BYTES = _GIB  # the CUDA context, and loaded kernels
@@ -81,7 +81,7 @@ def _spare_bytes(
     share = settings.memory_fraction / settings.replicas_on_device
     device = next(iter(runner.cache.layers.values())).keys.device
     if device.type == "cpu":
-        spare = psutil.virtual_memory().available * share * _CPU_SHARE
+        spare = available_memory() * share * _CPU_SHARE
     else:
         work = _step_bytes(runner, step_tokens, logit_rows)
         free, total = torch.cuda.mem_get_info()

@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
@@ -68,6 +69,18 @@ def take_snapshot(
         _check_config(source, folder)
     fingerprint = CopyFingerprint(copy, partial(_fingerprint, files))
     return Weights(folder, fingerprint, version, name, *_adapter_and_base(copy, settings))
+
+
+def size_of(source: object) -> int | None:
+    """About how many bytes a copy will take. None if that cannot be known before it is made."""
+    if isinstance(source, str | os.PathLike):
+        files = Path(os.path.expanduser(source)).glob("*.safetensors")
+        with suppress(OSError):  # copying will say what is wrong
+            return sum(file.stat().st_size for file in files)
+        return None
+    from abreast.trainer_weights import weights_size  # it imports torch
+
+    return weights_size(source)
 
 
 def settings_after_update(settings: FleetSettings, folder: str) -> FleetSettings:

@@ -15,7 +15,7 @@ from abreast.fleet.state.weights import Weights
 from abreast.fleet.supervision.admission import Admission
 from abreast.fleet.supervision.replica import Replica
 from abreast.fleet.updates.headers import check_same_tensors
-from abreast.fleet.updates.snapshot import take_snapshot
+from abreast.fleet.updates.snapshot import size_of, take_snapshot
 
 _POLL_SECONDS = 0.02
 
@@ -46,9 +46,12 @@ class Updater:
             version = 1 + (last if isinstance(last, int) else self._applied)
         if self._removing:
             await asyncio.shield(self._removing)
+        # A server, or a Ray node on this machine, looks for the copy under TMPDIR.
+        is_shared = self._settings.url or self._settings.ray
+        size = None if is_shared else await asyncio.to_thread(size_of, source)
         self._copies = self._copies or Copies()
-        spare, self._spare, folder = self._spare, None, self._copies.new_folder()
-        unused = spare.folder if spare and spare not in self._weights_in_use() else None
+        folder = self._copies.new_folder(size)
+        unused = self._take_spare(folder)
         try:
             new = await asyncio.to_thread(self._copy, source, folder, version, unused)
             if hashed:
@@ -83,6 +86,13 @@ class Updater:
         if self._copies:
             copies, self._copies = self._copies, None
             copies.close()  # not on a thread, since none can start while Python exits
+
+    def _take_spare(self, folder: Path) -> Path | None:
+        """The spare copy's folder, if its files may be moved into this one."""
+        spare, self._spare = self._spare, None
+        if not spare or spare in self._weights_in_use() or spare.folder.parent != folder.parent:
+            return None
+        return spare.folder
 
     def _copy(
         self, source: object, folder: Path, version: int | str, spare: Path | None
