@@ -5,14 +5,17 @@ import json
 import logging
 import shutil
 
+import psutil
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
 from abreast.engine.runners.cuda_graphs import GraphPool
+from abreast.engine.updates.copies import reading_once
 from abreast.errors import ReplicaError, UsageError
 from tests.engine import tiny
 from tests.engine.driving import answers, chat, running
+from tests.fakes.serving import until
 
 TEXT = "A prompt that is long enough to fill two pages of the prefix cache."
 
@@ -91,6 +94,20 @@ async def test_weights_that_leave_bfloat16s_values_get_the_kernels_of_a_fresh_en
             await engine.load_weights(str(tmp_path / "old"))
         with pytest.raises(ReplicaError, match="the engine failed"):  # its weights are mixed
             await outputs(engine)
+
+
+async def test_a_file_that_is_read_once_stays_mapped_until_the_block_ends(tmp_path):
+    def is_mapped():
+        return any(one.path == str(file) for one in psutil.Process().memory_maps())
+
+    save_file({"weight": torch.ones(1 << 16)}, file := tmp_path / "model.safetensors")
+    mapped, ordinary = load_file(file)["weight"], torch.ones(1 << 16)
+    with reading_once([mapped, ordinary]):
+        assert mapped.all()
+        del mapped
+        assert is_mapped()
+    await until(lambda: not is_mapped())
+    assert ordinary.all()
 
 
 def live_blocks():

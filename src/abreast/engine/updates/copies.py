@@ -5,8 +5,9 @@ The driver would pass them through pinned memory on one thread, at a fraction of
 
 import ctypes
 import mmap
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -32,17 +33,29 @@ def start_copies(pairs: Iterable[tuple[Tensor, Tensor]]) -> list[Future[None]]:
     return [_threads.submit(_copy, *piece) for piece in pieces]
 
 
-def advise_one_pass(tensors: Iterable[Tensor]) -> None:
-    """Tell the system that these tensors on the host will be read once, in order.
+@contextmanager
+def reading_once(tensors: Iterable[Tensor]) -> Iterator[None]:
+    """For tensors on the host that the block reads once, and that nothing reads after it.
 
-    Otherwise Linux marks each page of a new file as recently used when the file is unmapped. In
-    /dev/shm that takes half as long as the copy itself.
+    Those that are mapped from files are unmapped afterwards by a thread, while requests go on,
+    since that takes about as long as copying them.
     """
+    mapped = [one for one in map(Tensor.untyped_storage, tensors) if not one.resizable()]
+    _advise(mapped, mmap.MADV_SEQUENTIAL)  # or unmapping would mark each page as recently used
+    try:
+        yield
+    finally:
+        _threads.submit(_advise, mapped, mmap.MADV_DONTNEED)  # freeing them would hold the GIL
+
+
+def _advise(storages: list[torch.UntypedStorage], advice: int) -> None:
+    """Call `madvise` on the pages that lie wholly within each storage."""
     madvise = ctypes.CDLL(None).madvise
     madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
-    for tensor in tensors:
-        before = tensor.data_ptr() % mmap.PAGESIZE
-        madvise(tensor.data_ptr() - before, before + tensor.nbytes, mmap.MADV_SEQUENTIAL)
+    for storage in storages:
+        skipped = -storage.data_ptr() % mmap.PAGESIZE
+        pages = max(0, storage.nbytes() - skipped) // mmap.PAGESIZE
+        madvise(storage.data_ptr() + skipped, pages * mmap.PAGESIZE, advice)
 
 
 def _pieces(tensor: Tensor) -> tuple[Tensor, ...]:

@@ -13,20 +13,20 @@ from torch import Tensor, nn
 
 from abreast.engine.layers.overwrite import Mismatch, Overwriter
 from abreast.engine.startup.weight_map import WeightMap, replace_modules, tied_names
-from abreast.engine.updates.copies import advise_one_pass, start_copies
+from abreast.engine.updates.copies import reading_once, start_copies
 
 
 def load_in_place(live: Any, new: Any, weights: WeightMap) -> None:
     """Copy the unfused model `new` into `live`, which removes its layers. Raises Mismatch."""
     if untied := weights.ties - tied_names(new):
         raise Mismatch(f"{' and '.join(sorted(untied.pop()))} are no longer tied")
-    advise_one_pass(one for one in new.parameters() if one.device != live.device)
-    layers = (_Layer(*found, live.device) for found in _take_layers(live, new, "", weights))
-    layer = next(layers, None)
-    while layer:
-        following = next(layers, None)  # it goes to the device while this one is fused
-        layer.load(weights)
-        layer = following
+    with reading_once(one for one in new.parameters() if one.device != live.device):
+        layers = (_Layer(*found, live.device) for found in _take_layers(live, new, "", weights))
+        layer = next(layers, None)
+        while layer:
+            following = next(layers, None)  # it goes to the device while this one is fused
+            layer.load(weights)
+            layer = following
 
 
 def _take_layers(
