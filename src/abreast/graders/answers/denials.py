@@ -10,7 +10,8 @@ from abreast.graders.answers.mention import Mention
 _NOT_CLAIMED = (  # as in "I don't think the answer is" and "Suppose it is"
     r"\b(?:if|whether|suppose|assume|(?<!no )doubt|(?:false|untrue|not true)(?= that)"
     r"|(?:some|many|others)(?: \w+){0,2} (?:say|think|believe|claim)"
-    r"|(?:not|\w+n't|(?<!we )(?:might|may)|tempt\w+ to) (?:think|believe|say))"
+    r"|(?:not|\w+n't|(?<!we )(?:might|may)|tempt\w+ to) (?:think|believe|say)"
+    r"|was (?:going|about) to say|first (?:instinct|thought|guess) was)"
     r"(?: that)? (?:the (?:\w+ )?answer|it)(?: is| was| were|'s| would be)"
 )
 _OTHERS_ANSWER = (  # as in "A common mistake is to get" and "Some sources give"
@@ -22,7 +23,8 @@ _DENIAL = re.compile(
     r"|except|anything but|eliminate|rules? out|n't"
     r"|answer(?: is| \w+ be|:)[ *]+(?:at (?:least|most)|(?:no )?(?:less|more|greater|fewer) than)"
     rf"|≠|!=|\\neq?|{any_word('not_')}|{_NOT_CLAIMED}|{_OTHERS_ANSWER})"
-    r"(?:[\s*$(\\]|\b(?:be|equal|to|option|choice|choose|pick|exactly|possibly)\b)*+$",
+    r"(?:[\s*$(\\]|\b(?:be|equal|to|option|choice|choose|pick|exactly|possibly)\b)*+"
+    r"(?:(?<=[t ])[\d.]++\S? or )?$",  # "It is not 7 or 9" denies both
 )
 _OPEN_END = re.compile(
     r"(?![.\n])(?:(?<![)A-Z]) [a-z]{1,30}+){0,2}?(?:[ *$)]|\\[)\]])*+(?:"
@@ -47,8 +49,8 @@ _RETRACTION = re.compile(
 _QUALIFIERS = Keywords(
     "not", "if", "assuming", "cannot", "never", "neither", "nor", "t", "than", "instead", "except",
     "anything", "eliminate", "rule out", "rules out", "ne", "neq", "least", "most", "whether",
-    "suppose", "assume", "doubt", "false", "untrue", "say", "think", "believe", "claim",
-    "mistake", "error", "sources", "books give", "books get", "textbooks", "solutions",
+    "suppose", "assume", "doubt", "first was", "false", "untrue", "say", "think", "believe",
+    "claim", "mistake", "error", "sources", "books give", "books get", "textbooks", "solutions",
     *words("not_"), *HEDGE_WORDS,
 )  # fmt: skip
 

@@ -7,6 +7,7 @@ from itertools import islice, pairwise, takewhile, tee
 from abreast.graders.answers import links
 from abreast.graders.answers.explanation import is_only_explained
 from abreast.graders.answers.mention import Answer, Link, Mention, Reader, Source
+from abreast.graders.answers.open_questions import answer_left_open
 from abreast.graders.answers.other_cases import follows_doubt
 from abreast.graders.answers.wording import REACH, following, plain
 
@@ -65,6 +66,8 @@ def _after(text: str, main: Mention, reader: Reader) -> _Linked:
     if links.may_have_afterthought(text[main.end : end]):
         later = islice(again, len(chain), None)
         chain += [(Link.MAYBE, mention) for mention in later if _is_afterthought(text, mention)]
+    if not chain and (other := answer_left_open(text, main, reader)):
+        return [(Link.OR, other)]
     return chain
 
 

@@ -15,6 +15,7 @@ from abreast.graders.answers.wording import (
     REACH,
     SENTENCE_BREAK,
     following,
+    is_bold,
     plain,
     sentence_before,
 )
@@ -26,8 +27,10 @@ _MAYBE = (
     r"|otherwise(?:,? (?:pick|choose|use|try))?|unless [^.!?\n]{1,120}?in which case"
     r"|failing that|if (?:that|this|it)(?:'s| is) (?:wrong|not right|incorrect)"
     r"|(?:it|answer|that|this|but|or) (?:could|might|may|can)(?: \w+){0,3} be"
-    r"|(?:could|might|may) also be|(?:second|next|other|another|backup) (?:best )?(?:guess|choice)"
+    r"|(?<=, )(?:could|might) be|(?:could|might|may) also be"
+    r"|(?:second|next|other|another|backup) (?:best )?(?:guess|choice)"
     r"|(?:another|other|alternative)(?: possible| likely)? (?:answer|possibility|candidate)"
+    r"(?:,[a-z ]{1,30}(?=:))?"
     rf"|(?:alternative|backup)(?=:))\b|{any_word('maybe')}"
 )
 _ENDS_IN_MAYBE = re.compile(rf"{OUTSIDE_A_WORD}(?:{_MAYBE}){BEFORE_VALUE}")
@@ -57,6 +60,7 @@ _POSSIBLE = re.compile(
     r"|also works|works too|otherwise)\s*(?:$|[.!)\n])"
 )
 _IF = re.compile(r"\b(?:if|assuming)\b")
+_IF_ABOVE = re.compile(r"\b(?:If|Assuming) [^.\n]*:[*\s]*+(?:\\[(\[]\s*+)?$")
 
 # Each phrase of the patterns above has the words of one of these. Most text has none.
 _MAYBE_WORDS = (
@@ -100,8 +104,9 @@ def _link(text: str, first: Mention, second: Mention, gap: str, has_hedge: bool)
             return None
         is_working = not is_marked[0] and _name(text, second) == ""  # "twice 6, or 2 * 6 = 12"
         return None if is_working else Link.OR
+    stand_out = all(one.source is not Source.PROSE or is_bold(text, one) for one in (first, second))
     if is_marked == [False, True]:
-        return None
+        return Link.OR if stand_out and both_stand(text, first, second, gap) else None
     if has_hedge and all(is_marked) and _HAS_MAYBE.search(re.split(r"[.!?]\s", gap)[-1]):
         return Link.MAYBE
     if _RANGE.fullmatch(gap) and not _CHANGE.search(sentence_before(text, first.start)):
@@ -113,7 +118,7 @@ def _link(text: str, first: Mention, second: Mention, gap: str, has_hedge: bool)
     if _is_list(text, first, second, gap):
         names = {_name(text, first), _name(text, second)} - {None}
         return Link.PARTS if "" in names or len(names) > 1 else Link.AND
-    if all(is_marked) and both_stand(text, first, second, gap):
+    if stand_out and both_stand(text, first, second, gap):
         return Link.OR
     return Link.PARTS if first.source is second.source is Source.BOX else None
 
@@ -151,7 +156,9 @@ def has_correction(text: str, mention: Mention, end: int) -> bool:
 def _are_cases(text: str, *mentions: Mention) -> bool:
     """Whether each holds only under a condition, as in "If it is wet, A. If it is dry, C"."""
     return all(
-        _IF.search(sentence_before(text, one.start)) or _IF.match(following(text, one).lstrip(" ("))
+        _IF.search(sentence_before(text, one.start))
+        or _IF.match(following(text, one).lstrip(" ("))
+        or _IF_ABOVE.search(text, max(0, one.start - 100), one.start)
         for one in mentions
     )
 

@@ -1,11 +1,13 @@
 """Decides whether the values that a reply gave equal a label."""
 
+import math
 import re
 from fractions import Fraction
 
 from abreast.graders.answers.mention import Answer, Link
 from abreast.graders.math.formula import Formula, read_formula
 from abreast.graders.math.numbers import Number, are_equal, is_rounding, read_number
+from abreast.graders.math.units import DEGREE
 from abreast.graders.math.workers import WorkerPool
 
 _APPROX = re.compile(r"\\approx|≈|^~")
@@ -14,6 +16,7 @@ _DOTTED_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(\.\d{3})+")
 _INTEGER = re.compile(r"-?\d+(?:\.0*)?")
 _IS_LIST = re.compile(r"[,;]|\\(?:pm|mp|cup)\b|\b(?:and|or)\b")
 _NOT_ONE_EQUATION = re.compile(r"[,;<>!]|\\(?:[lgn]eq?|in|begin)\b|\band\b")
+_RADIAN = Fraction(math.degrees(1))
 _MAX_VALUES = 16
 
 
@@ -85,6 +88,8 @@ class Comparison:
             return True
         if not (x and y) and (await self._workers.call("compare", [a.latex], b.latex))[0]:
             return True
+        if await self._is_in_radians(a, b) or await self._is_in_radians(b, a):
+            return True
         for rounded, is_rough, exact, number in ((x, one[1], b, y), (y, other[1], a, x)):
             is_exact = number is None or (number.places is None and number.written.denominator > 1)
             if rounded and (is_rough or (is_exact and rounded.places)):
@@ -92,6 +97,12 @@ class Comparison:
                 if value is not None and is_rounding(rounded, value, is_rough):
                     return True
         return False
+
+    async def _is_in_radians(self, radians: Formula, degrees: Formula) -> bool:
+        if degrees.unit != DEGREE or "\\pi" not in radians.latex:
+            return False
+        angle, value = read_number(degrees), await self._evaluate(radians)
+        return bool(angle and value and abs(angle.value / value - _RADIAN) < 1e-6)
 
     async def _evaluate(self, formula: Formula) -> Fraction | None:
         value = await self._workers.call("evaluate", formula.latex)

@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from abreast.graders.answers.normalize import strip_markup
-from abreast.graders.math.units import OTHER_UNITS, SCALES, SYMBOLS, UNITS, Unit
+from abreast.graders.math.units import DEGREE, OTHER_UNITS, SCALES, SYMBOLS, UNITS, Unit
 
 THOUSANDS = r"(?:,\\! ?|\{,\}|\\[, ]|[, '])"
 _TEXT = r"\\(?:text\w*|math(?:rm|it|bf)|mbox) ?\{([^{}]*)\}"
@@ -40,6 +40,7 @@ _REWRITES = [
         (r"\^\{?\\(?:text|mathrm)\{(?:st|nd|rd|th)\}\}?$", ""),
         (r"\\(?:[lL]arge|[hH]uge|bf|rm)\b|\\(?:text)?color\{\w+\}|\\underline|\\$", ""),
         (r"^ *\{([^{}]*)\} *$", r"\1"),
+        (r"^\(([\d.]+ [a-z](?:/s)?)\)$", r"\1"),  # a remark such as "(500 m)"
         (r"\{:\}", ":"),
         (r"(\\\\)\[\d+\w\w\]", r"\1"),
         (r"\\varnothing", r"\\emptyset"),
@@ -100,6 +101,7 @@ _NOT_UNITS = re.compile(
     r"|[ie]|[abcnpqrxyz]{2,3}|.*\b(?:not|wrong|maybe)\b.*"
     r"|.*\b(?:or|and|to|through|if|unless)\b.*\d(?! ?(?:d\.?p|s\.?f|decimal|significant)).*"
 )
+_IN_DEGREES = re.compile(r" ?(?:\^\{?\\circ\}?|degrees)")
 _TIME_OF_DAY = re.compile(r"\d:\d\d [ap]\.?m$", re.IGNORECASE)
 
 
@@ -164,6 +166,8 @@ def _without_unit(text: str) -> Formula:
         return Formula(text)
     scale = SCALES.get(names[0].lower()) or SCALES.get(names[0][0]) or 1 if names else 1
     unit = UNITS.get(names[0].lower()) if len(names) == 1 and not is_power else None
+    if _IN_DEGREES.fullmatch(text, len(rest)):
+        return Formula(rest, DEGREE)
     return Formula(rest, unit or (None if is_power else SYMBOLS.get("/".join(names))), scale)
 
 

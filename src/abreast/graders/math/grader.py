@@ -16,7 +16,7 @@ from abreast.graders.grader import NO_ANSWER, NO_LABEL, SEVERAL_ANSWERS, GraderC
 from abreast.graders.math.closing_box import closing_integer
 from abreast.graders.math.comparison import Comparison
 from abreast.graders.math.formula import is_formula, read_formula
-from abreast.graders.math.mentions import with_directed_delimiters
+from abreast.graders.math.mentions import with_directed_delimiters, with_units_in_boxes
 from abreast.graders.math.operands import without_partial_boxes
 from abreast.graders.math.reader import MathReader
 from abreast.graders.math.spelling import with_symbols
@@ -28,7 +28,7 @@ from abreast.reasoning import strip_end_tokens, strip_reasoning
 from abreast.row import LETTERS, Response, Row
 
 # Raise it when a verdict can change, here or in answer extraction, so that runs are graded again.
-_RULES_VERSION = 10
+_RULES_VERSION = 11
 _INTEGER = re.compile(r"-?(?:[0-9]{1,30}|[1-9][0-9]{0,2}(?:,[0-9]{3}){1,9})")
 _ARITHMETIC = re.compile(
     r"[-(\d. ]*[\d)] *(?:[-+*×÷]|\\times|\\cdot|\\div|plus|minus|times|divided by)"  # noqa: RUF001
@@ -147,7 +147,7 @@ class MathGrader:
 
 
 def _as_math(text: str) -> str:
-    return without_partial_boxes(with_directed_delimiters(with_symbols(text)))
+    return with_units_in_boxes(without_partial_boxes(with_directed_delimiters(with_symbols(text))))
 
 
 def _score_integer(given: str, labels: list[str]) -> Score:

@@ -50,6 +50,9 @@ _MENTION = re.compile(
     rf"(?P<bare>{IN_TWO_UNITS}"
     rf"|(?:(?<![\w)])[-±])?{_TERM}(?:{_OPERATOR}-?{_TERM}){{0,60}}+{_UNIT}))"
 )
+_UNIT_AFTER_BOX = re.compile(
+    rf"(\\boxed\{{[\d.,]{{1,30}})(\}}(?:\\\))?)( (?:{'|'.join(_UNITS)}))(?=,? \(?or\b)"
+)
 _NUMBERING = re.compile(r"^[ *#]{0,6}\d{1,2}[.)] \S", re.MULTILINE)
 _OR = re.compile(
     r"\\text\w*\{[ ,]*or(?: maybe| possibly)?(?: *\})?|,? \bor\b(?: maybe| possibly)?|或"
@@ -63,6 +66,14 @@ HAS_VALUE = re.compile(r"[\dπ∞¼-¾⅐-⅞]|\\(?:pi|infty|frac|sqrt)|\bpi\b")
 def with_directed_delimiters(text: str) -> str:
     r"""The text with `\(..\)` for `$..$`, so that a search may start anywhere. Prices stay."""
     return _MATH_OR_PRICE.sub(_directed, text) if "$" in text else text
+
+
+def with_units_in_boxes(text: str) -> str:
+    r"""The text with the unit inside the box in `\boxed{2} hours, or 120 minutes`.
+
+    Without its unit, the box would differ from the same value in another unit.
+    """
+    return _UNIT_AFTER_BOX.sub(r"\1\3\2", text)
 
 
 def find_mentions(text: str, start: int, end: int) -> Iterator[Mention]:

@@ -57,6 +57,7 @@ _SYMBOL_SIZES = {
     "current": {"mA": "1e-3", "A": "1"},
 }
 SYMBOLS = _by_name(_SYMBOL_SIZES)
+DEGREE = Unit("angle", Fraction(1))
 OTHER_UNITS = {"cal", "Nm", "μF", "μC", "mol", "rad", "rpm", "dB"}  # never converted
 SCALES = {
     "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12,
