@@ -10,12 +10,16 @@ from abreast.graders.answers.keywords import Keywords
 from abreast.graders.answers.mention import Mention, Reader
 from abreast.graders.answers.wording import CORRECTION, REACH, plain
 
-_AS_GOOD = r"(?:defensible|valid|plausible|likely|reasonable|legitimate|convincing|good|strong)"
+_AS_GOOD = (
+    "defensible", "valid", "plausible", "likely", "reasonable", "legitimate", "convincing", "good",
+    "strong",
+)  # fmt: skip
 _LEAVES_OPEN = re.compile(
     r"\b(?:take your pick|toss-up|(?:pick|choose|use) (?:whichever|according)"
     r"|(?:can't|cannot|doesn't|does not|don't) (?:tell|say|know|specify|decide)(?: us)? which"
     r"|(?:not sure|unsure|unclear) which|(?:can't|cannot) (?:decide|choose) between"
-    rf"|(?:equally|just as) {_AS_GOOD}(?= ?[.,;!]| to me| case| answer| reading|$)"
+    rf"|(?:equally|just as) (?:{'|'.join(_AS_GOOD)})"
+    r"(?= ?[.,;!]| to me| case| answer| reading|$)"
     r"|either (?:one |answer )?(?:could|may|might) be|(?:could|may|might) be (?:\w+ ){0,2}"
     r"either[.!]|(?:it's|it is) one of (?:them|th[eo]se)"
     r"|one of (?:them|th[eo]se|the two) (?:must|should) be"
@@ -26,10 +30,11 @@ _LEAVES_OPEN = re.compile(
 )
 # Each phrase above has all the words of one of these.
 OPEN_WORDS = (
-    "pick", "toss", "whichever", "according", "which tell", "which say", "which know",
-    "which specify", "decide", "sure", "unsure", "unclear", "choose", "equally", "as just",
-    "either", "one of them", "one of these", "one of those", "one must", "one should", "depends",
-    "both", "well", "also case", "reading", "interpretation",
+    "take your pick", "up toss", "whichever", "according", "which tell", "which say", "which know",
+    "which specify", "decide", "which sure", "unsure", "unclear", "between choose", "be either",
+    "it is one them", "it s one them", "one these", "one those", "one be must", "one of be should",
+    "depends", "both offer", "keep both", "both submit", "you both", "may well", "also case",
+    "widespread", "are in use both", "reading", "interpretation", *_AS_GOOD,
 )  # fmt: skip
 _OPEN_WORDS = Keywords(*OPEN_WORDS)
 _SETTLES = re.compile(
