@@ -61,6 +61,9 @@ def test_a_table_of_cases(grade, grader, table, value):
         ("Answer: 18\nAlternative answer, just as likely: 20", []),
         ("Could be 20, could be 18.", []),
         (r"Of 20, \boxed{18} are whole. It doesn't say which crack, but that is the same.", ["18"]),
+        ("Of 20 rolls, the answer is 18, as all outcomes are equally likely.", ["18"]),
+        ("Take 2 from 20. The answer is 18. Both methods are equally valid.", ["18"]),
+        ("The roots are 20 and -2, and the answer is 18, as we keep both roots.", ["18"]),
         ("One plan costs **20**. With the other she saves 2, and pays **18**.", ["18"]),
         ("Before the discount, the answer is 20. With it, the answer is 18.", ["18"]),
         ("The answer is 20. Subtracting the muffins, the answer is 18.", ["18"]),
@@ -111,6 +114,7 @@ def test_a_remark_is_told_from_further_working(grade, reply):
         ("A metal conducts, so I'm going with C here.", "C"),
         ("For wires it is **C**, of course. For fires it is **A**, of course.", None),
         ("It is not true that it is **C** here.", None),
+        ("The most tempting one is **A**, which burns.", None),
         ("Could be (A), could be (C).", None),
     ],
 )

@@ -10,10 +10,8 @@ from abreast.graders.answers.keywords import Keywords
 from abreast.graders.answers.mention import Mention, Reader
 from abreast.graders.answers.wording import CORRECTION, REACH, plain
 
-_AS_GOOD = (
-    "defensible", "valid", "plausible", "likely", "reasonable", "legitimate", "convincing", "good",
-    "strong",
-)  # fmt: skip
+# Not "likely", because that is said of outcomes in any problem about chance.
+_AS_GOOD = ("defensible", "valid", "plausible", "reasonable", "legitimate", "convincing", "good")
 _LEAVES_OPEN = re.compile(
     r"\b(?:take your pick|toss-up|(?:pick|choose|use) (?:whichever|according)"
     r"|(?:can't|cannot|doesn't|does not|don't) (?:tell|say|know|specify|decide)(?: us)? which"
@@ -23,7 +21,8 @@ _LEAVES_OPEN = re.compile(
     r"|either (?:one |answer )?(?:could|may|might) be|(?:could|may|might) be (?:\w+ ){0,2}"
     r"either[.!]|(?:it's|it is) one of (?:them|th[eo]se)"
     r"|one of (?:them|th[eo]se|the two) (?:must|should) be"
-    r"|so it depends|(?:offer|keep|submit|give you) both|may well be (?:right|correct|the right)"
+    r"|so it depends on (?:what|which|[^.]{0,30}\byou)|may well be (?:right|correct|the right)"
+    r"|(?:offer|keep|submit|give you) both(?=[.!]| in mind| as| answers)"
     r"|both (?:(?:answers|readings|interpretations|conventions|definitions) )?are "
     r"(?:defensible|plausible|reasonable|legitimate|widespread|in use)|(?:a )?case can also be made"
     r"|(?:legitimate|valid|reasonable|fair) (?:reading|interpretation) (?:too|as well))"
@@ -37,9 +36,11 @@ OPEN_WORDS = (
     "widespread", "are in use both", "reading", "interpretation", *_AS_GOOD,
 )  # fmt: skip
 _OPEN_WORDS = Keywords(*OPEN_WORDS)
-_SETTLES = re.compile(
-    r"\b(?:but|however|still|assum\w+|go(?:ing)? with|intended answer|same|either way"
-    r"|equivalent)\b"
+_SETTLES = re.compile(r"\b(?:but|however|still|assum\w+|go(?:ing)? with|intended answer)\b")
+# With these, the choice is between ways to reach or write one answer.
+_ONE_ANSWER = re.compile(
+    r"\b(?:methods?|approach(?:es)?|routes?|strateg\w+|forms?|notations?|orders?|same|either way"
+    r"|equivalent|matters?|irrelevant)\b"
 )
 
 
@@ -58,4 +59,5 @@ def leaves_open(text: str, answer: Mention) -> bool:
     rest = text[answer.end : answer.end + REACH]
     if not _OPEN_WORDS.may_be_in(rest) or not (said := _LEAVES_OPEN.search(rest := plain(rest))):
         return False
-    return not (_SETTLES.search(rest, said.end()) or CORRECTION.search(rest, said.end()))
+    is_settled = _SETTLES.search(rest, said.end()) or CORRECTION.search(rest, said.end())
+    return not (is_settled or _ONE_ANSWER.search(rest))

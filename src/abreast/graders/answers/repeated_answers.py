@@ -57,7 +57,7 @@ _SECOND_READING = re.compile(
     r"|(?:authors|people|anyone|(?:text)?books|texts) (?:who|that))\b"
     r"|(?:^ ?|[.!?;] |\n)(?:were|should) (?!we\b|i\b|be\b)"
 )
-_LEAVES_BOTH = re.compile(r"\b(?:whichever|ambiguous|either (?:could|may|might))\b")
+_LEAVES_BOTH = re.compile(r"\b(?:whichever|ambiguous|either (?:could|may|might)|just as likely)\b")
 
 
 def both_stand(text: str, first: Mention, second: Mention, gap: str) -> bool:

@@ -63,6 +63,7 @@ _IS_REJECTED = re.compile(r"\W*(?:no|wrong|incorrect|false|is (?:only|not))\b", 
 _CLAIMS = re.compile(
     r"\b(?:is|it's|gives|matches|so|thus|therefore|hence)(?: option| choice)?[,:]?$"
 )
+_LURES = re.compile(r"\b(?:tempt\w+|distract\w+|trap|mistakes?|misconception|weakest)\b")
 _ENDING_CHARS = 600  # how much of a reply's end is searched for a closing phrase
 
 
@@ -226,7 +227,7 @@ def _is_claimed(text: str, option: Mention) -> bool:
     """Whether words such as "it is" lead up to an option, or it has a paragraph to itself."""
     lead = wording.sentence_before(text, option.start)
     if lead.strip(EMOJI):
-        return bool(_CLAIMS.search(lead)) and not _RULES_OUT.search(lead)
+        return bool(_CLAIMS.search(lead)) and not (_RULES_OUT.search(lead) or _LURES.search(lead))
     begins_line = text.endswith("\n**", 0, option.start)
     return bool(lead) or (begins_line and text.startswith("**\n\n", option.end))
 
