@@ -38,8 +38,8 @@ _BEFORE_OPTION = re.compile(
 _MAY_BEGIN_TEXT = re.compile(r"[-<>=#]|[A-Za-z]+")
 _SMALL_LETTERS = re.compile(r"[a-z](?:(?:, ?| and | )[a-z])*(?=[*$.)\"' ]*(?:$|\n)|\. )")
 _PICK = re.compile(
-    r"\b(?:(?:correct|best|right|closest|true|final|valid|most (?:\w+ly )?\w+)(?: matching)?"
-    r" (?:option|choice|one|statement|match|response|selection|description)s?\b"
+    r"\b(?:(?:correct|best|right|closest|true|final|valid|most (?!tempting)(?:\w+ly )?\w+)"
+    r"(?: matching)? (?:option|choice|one|statement|match|response|selection|description)s?\b"
     r"(?:[^.!?\n]{0,80}?\b(?:is|are|would be)\b|\W{0,3}:| [—-] )"
     r"|(?:i|we)(?:'d|'ll| would| will)? (?:choose|pick|select|go (?:with|for))"
     r"|i(?:'m| am) going (?:with|for)"
