@@ -7,6 +7,5 @@
    (`denials.py`), and collects any other guesses that come with the answer (`hedges.py`, by the
    words that `links.py`, `other_cases.py`, `repeated_answers.py` and `open_questions.py` read).
    `keywords.py` and `explanation.py` spare most replies that work.
-4. Read it. Each grader has a Reader, which knows what its kind of answer looks like. In a
-   reply without a stated answer, `remarks.py` tells it which sentences to skip.
+4. Read it. Each grader has a Reader, which knows what its kind of answer looks like.
 """

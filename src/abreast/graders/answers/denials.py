@@ -10,8 +10,7 @@ from abreast.graders.answers.mention import Mention
 _NOT_CLAIMED = (  # as in "I don't think the answer is" and "Suppose it is"
     r"\b(?:if|whether|suppose|assume|(?<!no )doubt|(?:false|untrue|not true)(?= that)"
     r"|(?:some|many|others)(?: \w+){0,2} (?:say|think|believe|claim)"
-    r"|(?:not|\w+n't|(?<!we )(?:might|may)|tempt\w+ to) (?:think|believe|say)"
-    r"|was (?:going|about) to say|first (?:instinct|thought|guess) was)"
+    r"|(?:not|\w+n't|(?<!we )(?:might|may)|tempt\w+ to) (?:think|believe|say))"
     r"(?: that)? (?:the (?:\w+ )?answer|it)(?: is| was| were|'s| would be)"
 )
 _OTHERS_ANSWER = (  # as in "A common mistake is to get" and "Some sources give"
@@ -49,8 +48,8 @@ _RETRACTION = re.compile(
 _QUALIFIERS = Keywords(
     "not", "if", "assuming", "cannot", "never", "neither", "nor", "t", "than", "instead", "except",
     "anything", "eliminate", "rule out", "rules out", "ne", "neq", "least", "most", "whether",
-    "suppose", "assume", "doubt", "first was", "false", "untrue", "say", "think", "believe",
-    "claim", "mistake", "error", "sources", "books give", "books get", "textbooks", "solutions",
+    "suppose", "assume", "doubt", "false", "untrue", "say", "think", "believe", "claim",
+    "mistake", "error", "sources", "books give", "books get", "textbooks", "solutions",
     *words("not_"), *HEDGE_WORDS,
 )  # fmt: skip
 

@@ -5,14 +5,13 @@ import re
 from abreast.graders.answers.keywords import Keywords
 from abreast.graders.answers.links import AFTERTHOUGHT_WORDS, HEDGE_WORDS, LIST_WORD
 from abreast.graders.answers.mention import Mention, Reader
-from abreast.graders.answers.open_questions import OPEN_WORDS
 from abreast.graders.answers.wording import REACH
 
 _SENTENCE_BELOW = re.compile(
     r"(?:[ .*$]|\\[)\]])*+\n[\s*#]*+(?=(?:\S{1,40}+(?<![.!?]) ){4}\S)"  # of five words or more
     r"(?:[A-Za-z]{1,3} ){0,4}+(?P<word>[A-Za-z]{4,30}+)"
 )
-_DOUBTS = Keywords(*HEDGE_WORDS, *AFTERTHOUGHT_WORDS, *OPEN_WORDS)
+_DOUBTS = Keywords(*HEDGE_WORDS, *AFTERTHOUGHT_WORDS)
 
 
 def is_only_explained(text: str, answer: Mention, reader: Reader) -> bool:

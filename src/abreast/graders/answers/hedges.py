@@ -31,6 +31,8 @@ def with_other_guesses(
 ) -> Answer:
     """The answer that `main` is part of. `earlier` has the marked answers, last first."""
     before, after = _before(text, main, earlier, reader), _after(text, main, reader)
+    if not (before or after) and (other := answer_left_open(text, main, reader)):
+        before = [(Link.OR, other)]
     if not (before or after):
         return Answer(main.values, main.source, main.link)
     guesses = [*reversed(_until_parts(before)), (main.link, main), *_until_parts(after)]
@@ -66,8 +68,6 @@ def _after(text: str, main: Mention, reader: Reader) -> _Linked:
     if links.may_have_afterthought(text[main.end : end]):
         later = islice(again, len(chain), None)
         chain += [(Link.MAYBE, mention) for mention in later if _is_afterthought(text, mention)]
-    if not chain and (other := answer_left_open(text, main, reader)):
-        return [(Link.OR, other)]
     return chain
 
 

@@ -15,7 +15,6 @@ from abreast.graders.answers.wording import (
     REACH,
     SENTENCE_BREAK,
     following,
-    is_bold,
     plain,
     sentence_before,
 )
@@ -104,9 +103,8 @@ def _link(text: str, first: Mention, second: Mention, gap: str, has_hedge: bool)
             return None
         is_working = not is_marked[0] and _name(text, second) == ""  # "twice 6, or 2 * 6 = 12"
         return None if is_working else Link.OR
-    stand_out = all(one.source is not Source.PROSE or is_bold(text, one) for one in (first, second))
     if is_marked == [False, True]:
-        return Link.OR if stand_out and both_stand(text, first, second, gap) else None
+        return None
     if has_hedge and all(is_marked) and _HAS_MAYBE.search(re.split(r"[.!?]\s", gap)[-1]):
         return Link.MAYBE
     if _RANGE.fullmatch(gap) and not _CHANGE.search(sentence_before(text, first.start)):
@@ -118,7 +116,7 @@ def _link(text: str, first: Mention, second: Mention, gap: str, has_hedge: bool)
     if _is_list(text, first, second, gap):
         names = {_name(text, first), _name(text, second)} - {None}
         return Link.PARTS if "" in names or len(names) > 1 else Link.AND
-    if stand_out and both_stand(text, first, second, gap):
+    if all(is_marked) and both_stand(text, first, second, gap):
         return Link.OR
     return Link.PARTS if first.source is second.source is Source.BOX else None
 

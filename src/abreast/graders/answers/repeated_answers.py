@@ -9,7 +9,6 @@ import re
 
 from abreast.graders.answers.mention import Mention, Source
 from abreast.graders.answers.normalize import has_other_letters
-from abreast.graders.answers.open_questions import leaves_open
 from abreast.graders.answers.wording import SENTENCE_BREAK, following, plain, sentence_before
 
 _CONCLUDES = (
@@ -48,16 +47,14 @@ _NAMES_A_CASE = re.compile(
     r"|(?:^ ?|[.!?;] |\n)(?:or|should)\b"
 )
 _SUBJECTS = ("the", "a", "we", "she", "he", "it")
-_SUPPOSES = re.compile(r"if|according|(?:tak|read|treat|interpret|count|assum|presum)(?:ing|ed|en)")
 _SAME_QUANTITY = re.compile(r"(?::|\bit(?:'s| is| \w+s(?: to)?)|there (?:is|are))$")
-_SECOND_READING = re.compile(
-    r"\b(?:(?:interpretation|reading|convention) (?:2|b)|in which case"
-    r"|(?:may|might|could) (?:also |equally )?(?:be a typo|mean|refer|want|have meant)"
-    r"|(?:some|other|many) (?:\w+ )?(?:authors|people|(?:text)?books|texts|teachers|sources)"
-    r"|(?:authors|people|anyone|(?:text)?books|texts) (?:who|that))\b"
-    r"|(?:^ ?|[.!?;] |\n)(?:were|should) (?!we\b|i\b|be\b)"
+_SECOND_READING = re.compile(r"\b(?:interpretation|reading|convention) (?:2|b)\b")
+_LEAVES_BOTH = re.compile(
+    r"\b(?:take your pick|(?:can't|cannot|doesn't) (?:tell|say)(?: us)? which"
+    r"|equally (?:defensible|valid|plausible|likely)|whichever|ambiguous|toss-up"
+    r"|(?:not sure|unsure|unclear|don't know) which|either (?:could|may|might)"
+    r"|just as (?:good|likely|plausible|convincing))\b"
 )
-_LEAVES_BOTH = re.compile(r"\b(?:whichever|ambiguous|either (?:could|may|might)|just as likely)\b")
 
 
 def both_stand(text: str, first: Mention, second: Mention, gap: str) -> bool:
@@ -70,7 +67,7 @@ def both_stand(text: str, first: Mention, second: Mention, gap: str) -> bool:
     if _begins_a_solution(text, first, gap):
         return False
     rest = following(text, second)
-    if _LEAVES_BOTH.search(rest) or leaves_open(text, second) or _SECOND_READING.search(gap):
+    if _LEAVES_BOTH.search(rest) or _SECOND_READING.search(gap):
         return True
     leads = _lead(text, first), _lead(text, second)
     if _PROVISIONAL.search(leads[0]) or _REPLACES.search(f"{gap} {SENTENCE_BREAK.split(rest)[0]}"):
@@ -105,7 +102,6 @@ def _are_parallel(first_lead: str, second_lead: str) -> bool:
     return is_conditional and (
         one[-3:] == other[-3:]
         or (one[0] == other[0] and _SAME_QUANTITY.search(second_lead) is not None)
-        or (one[0] == other[0] and _SUPPOSES.match(one[0]) is not None)
     )
 
 

@@ -36,11 +36,6 @@ def plain(text: str) -> str:
     return _SPACES.sub(" ", _MARKUP.sub("", text)).lower()
 
 
-def is_bold(text: str, mention: Mention) -> bool:
-    line = text.rfind("\n", 0, mention.start) + 1
-    return text.count("**", max(line, mention.start - REACH), mention.end) % 2 == 1
-
-
 def following(text: str, mention: Mention) -> str:
     """The next few plain words after a mention."""
     return plain(text[mention.end : mention.end + 80])

@@ -19,8 +19,7 @@ _ASKS_FOR_A_LIMIT = re.compile(
     r"\b(?:need|requir|must|should|ha(?:s|ve|d) to|can\b|could|take|minimum|maximum|enough)"
 )
 _REJECTION = re.compile(
-    r"[*$]*+(?:,|,? which)? is (?:wrong|incorrect|impossible|extraneous|rejected"
-    r"|not (?:right|correct|the answer))\b"
+    r"[*$]*+(?:,? which)? is (?:wrong|incorrect|not (?:right|correct|the answer))\b"
 )
 _REFUSAL = re.compile(
     r"\b(?:(?:not enough|insufficient) (?:information|data)"

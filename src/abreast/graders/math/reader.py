@@ -3,14 +3,13 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice, pairwise
+from itertools import pairwise
 
 from msgspec.structs import replace
 
-from abreast.graders.answers import denials, links, wording
+from abreast.graders.answers import denials, wording
 from abreast.graders.answers.mention import Link, Mention, Source, Statement
 from abreast.graders.answers.normalize import strip_markup
-from abreast.graders.answers.remarks import remark_starts
 from abreast.graders.math.formula import is_formula
 from abreast.graders.math.mentions import HAS_VALUE, LEADING_WORDS, find_mentions, formula_mention
 from abreast.graders.math.qualifiers import is_in_a_refusal, is_only_related, is_rejected
@@ -37,7 +36,7 @@ _ANSWER_FIRST = re.compile(r"(.{1,40})\n\W*(?:explanation|reason)\w*\W*:", re.I)
 # A number after these words says when, where or of what. It is seldom what was asked for.
 _MODIFIER = re.compile(
     r"(?:\b(?:below|above|under|over|than|after|before|within|during|per|every|each|in|on|from"
-    r"|of which|beats|exceeds|out of|at (?:time|age)|aged?|value of|the (?:first|last|next|past)"
+    r"|out of|at (?:time|age)|aged?|value of|the (?:first|last|next|past)"
     r"|(?:for|of|to|among|across) (?:the|all|these|those|his|her|their))(?: the| all)?"
     r"|by [a-z]+ing|#|\((?:[^()]*[a-z][^()]*)?"
     r"|(?:\b(?:because|since|when|whereas|assuming|given that)|, as|, if|, where|, with)\b[^,]*)$"
@@ -46,7 +45,6 @@ _CIRCUMSTANCE = re.compile(
     r"\d ?(?:(?:second|minute|hour|day|week|month|year)s?|[ap]\.?m\.?)$|^[a-z] ?="
 )
 _CALCULATION = re.compile(r"[^=]*[\d)%] ?=")
-_NOT_DIGITS = re.compile(r"\D+")
 _PRECISION = re.compile(r" (?:decimal|significant|d\.p\.)")
 _MAX_FORMULA_CHARS = 2000
 _MAX_SENTENCES = 50  # that are searched for a number, from the end
@@ -97,12 +95,7 @@ class MathReader:
     def unmarked(self, text: str, cut: bool) -> Mention | None:
         if (first := _ANSWER_FIRST.match(text)) and (found := self.whole(first[1], Source.PROSE)):
             return found
-        if cut:  # the last number of unfinished work is no answer
-            return None
-        for start in islice(remark_starts(text), 2):
-            if (found := self._closing(text[:start], 0)) and wording.is_bold(text, found):
-                return found
-        return self._closing(text, 0)
+        return None if cut else self._closing(text, 0)  # the last number of unfinished work is none
 
     def mentions(self, text: str, start: int, end: int) -> Iterator[Mention]:
         return find_mentions(text, start, end) if _DIGIT.search(text, start, end) else iter(())
@@ -113,7 +106,6 @@ class MathReader:
     def _closing(self, text: str, start: int) -> Mention | None:
         """What the last sentence that has a number or formula, and is no question, is about."""
         end = len(text)
-        ruled_out: list[Mention] = []
         for _ in range(_MAX_SENTENCES):
             if end <= start:
                 break
@@ -121,24 +113,10 @@ class MathReader:
             is_question = text[begin:end].rstrip("* ").endswith("?")
             mentions = [] if is_question else list(self.mentions(text, begin, end))
             if any(self._takes_symbols or HAS_VALUE.search(m.values[0]) for m in mentions):
-                if subject := _subject(text, begin, mentions):
-                    return subject if _stands(text, subject, ruled_out) else None
-                ruled_out += mentions
+                subject = _subject(text, begin, mentions)
+                return None if subject and is_in_a_refusal(text, subject) else subject
             end = begin - 1
         return None
-
-
-def _stands(text: str, answer: Mention, ruled_out: list[Mention]) -> bool:
-    """Whether it is claimed. Before sentences that only rule values out, it must be in bold."""
-    if not ruled_out:
-        return not is_in_a_refusal(text, answer)
-    digits = {_NOT_DIGITS.sub("", one.values[0]) for one in ruled_out}
-    return (
-        wording.is_bold(text, answer)
-        and _NOT_DIGITS.sub("", answer.values[0]) not in digits
-        and not any(is_only_related(text, one) for one in ruled_out)
-        and not links.has_correction(text, answer, len(text))
-    )
 
 
 def _subject(text: str, start: int, mentions: list[Mention]) -> Mention | None:

@@ -42,7 +42,6 @@ _PICK = re.compile(
     r"(?: matching)? (?:option|choice|one|statement|match|response|selection|description)s?\b"
     r"(?:[^.!?\n]{0,80}?\b(?:is|are|would be)\b|\W{0,3}:| [—-] )"
     r"|(?:i|we)(?:'d|'ll| would| will)? (?:choose|pick|select|go (?:with|for))"
-    r"|i(?:'m| am) going (?:with|for)"
     r"|\bans[.:]|(?:that|this|which) leaves(?: only)?|my (?:choice|pick) is"
     r"|(?:correspond(?:s|ing) to|match(?:es|ing)|(?:which|this|that) is)"
     r"(?= \W{0,2}(?:option|choice|answer|\([a-z]\))))"
@@ -59,11 +58,6 @@ _LISTED = re.compile(r"^[ \t*(#-]{0,9}(?:Option )?([A-Za-z])[.):]", re.MULTILINE
 _PUNCTUATED = re.compile(r"[*$ ]{0,3}(?:[.:,\n]| ?[—-] )")
 _LETTER_AND_TEXT = re.compile(r"[(\[]?\w[).:\]][* ]{1,3}(?!is |are )\S")
 _ONLY_MARKS = re.compile(r"(?:\\[)\]]|[^\w?]|_)*+")
-_IS_REJECTED = re.compile(r"\W*(?:no|wrong|incorrect|false|is (?:only|not))\b", re.IGNORECASE)
-_CLAIMS = re.compile(
-    r"\b(?:is|it's|gives|matches|so|thus|therefore|hence)(?: option| choice)?[,:]?$"
-)
-_LURES = re.compile(r"\b(?:tempt\w+|distract\w+|trap|mistakes?|misconception|weakest)\b")
 _ENDING_CHARS = 600  # how much of a reply's end is searched for a closing phrase
 
 
@@ -127,8 +121,7 @@ class _ChoiceReader:
     def unmarked(self, text: str, cut: bool) -> Mention | None:
         start = max(0, len(text) - _ENDING_CHARS)
         found = self._picked(text) or self._on_a_line_of_its_own(text, cut)
-        found = found or (None if cut else self._closing_phrase(text, start))
-        return found or self._affirmed(text) or (None if cut else self._claimed_in_bold(text))
+        return found or (None if cut else self._closing_phrase(text, start)) or self._affirmed(text)
 
     def _at(self, text: str, position: int) -> Mention | None:
         """The option that is named first thing after a position."""
@@ -178,7 +171,8 @@ class _ChoiceReader:
         is_lettered = text[found.start : found.start + 2].strip("([").upper()[:1] in found.values
         mark = _PUNCTUATED.match(text, found.end) or _LETTER_AND_TEXT.match(text, found.start)
         is_set_off = mark or rest.startswith(" because")
-        return bool(is_lettered and is_set_off and not _IS_REJECTED.match(rest))
+        is_rejected = re.match(r"\W*(?:no|wrong|incorrect|false)\b", rest, re.IGNORECASE)
+        return bool(is_lettered and is_set_off and not is_rejected)
 
     def _closing_phrase(self, text: str, start: int) -> Mention | None:
         """An option with which the reply ends, as in "So the best conductor is **C. Copper**"."""
@@ -194,16 +188,6 @@ class _ChoiceReader:
         is_named = lead.endswith(("option", "choice")) or text[first.start] == "("
         is_concluded = lead and (is_bold or is_named or _CONCLUDES.search(lead))
         return last if is_concluded and not _RULES_OUT.search(lead[-40:]) else None
-
-    def _claimed_in_bold(self, text: str) -> Mention | None:
-        """The only option that is put forward in bold, as in "That gives **C**, and not **A**"."""
-        if "**" not in text or len(text) > 10 * _ENDING_CHARS:
-            return None
-        mentions = self._options.mentions(text, 0, len(text))
-        claimed = [one for one in mentions if wording.is_bold(text, one) and _is_claimed(text, one)]
-        if len({one.values for one in claimed}) != 1:
-            return None
-        return None if links.has_correction(text, claimed[-1], len(text)) else claimed[-1]
 
     def _affirmed(self, text: str) -> Mention | None:
         """All the options called right, as in "B is correct", since the last conclusion."""
@@ -221,15 +205,6 @@ class _ChoiceReader:
             earlier = () if found is None or is_conclusion else found.values
             found = replace(option, values=tuple(dict.fromkeys((*earlier, *option.values))))
         return found
-
-
-def _is_claimed(text: str, option: Mention) -> bool:
-    """Whether words such as "it is" lead up to an option, or it has a paragraph to itself."""
-    lead = wording.sentence_before(text, option.start)
-    if lead.strip(EMOJI):
-        return bool(_CLAIMS.search(lead)) and not (_RULES_OUT.search(lead) or _LURES.search(lead))
-    begins_line = text.endswith("\n**", 0, option.start)
-    return bool(lead) or (begins_line and text.startswith("**\n\n", option.end))
 
 
 def _skip_marks(text: str, position: int) -> int:
