@@ -1,12 +1,17 @@
 """Where copies of weights are kept, and when they are removed."""
 
+import os
 import shutil
+import subprocess
+import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 
 from abreast.fleet.launch import copies as module
 from abreast.fleet.launch.copies import Copies
+from tests.fakes.serving import until
 
 
 @pytest.fixture
@@ -73,3 +78,17 @@ def test_the_copies_of_a_killed_process_are_removed_and_those_of_a_live_one_kept
     (abandoned := tmp_path / place / "abreast-weights-dead/1").mkdir(parents=True)
     Copies().close()
     assert (kept.exists(), abandoned.parent.exists()) == (True, False)
+
+
+async def test_copies_in_memory_end_with_a_killed_process():
+    script = (
+        "from abreast.fleet.launch.copies import Copies\n"
+        "print((copies := Copies()).new_folder(1), flush=True); input()"
+    )
+    environment = {name: value for name, value in os.environ.items() if name != "TMPDIR"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], env=environment, **pipes) as owner:
+        folder = Path(owner.stdout.readline().decode().strip())
+        assert folder.is_relative_to("/dev/shm") and folder.exists()
+        owner.kill()
+    await until(lambda: not folder.parent.exists())

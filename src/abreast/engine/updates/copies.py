@@ -35,7 +35,7 @@ def start_copies(pairs: Iterable[tuple[Tensor, Tensor]]) -> list[Future[None]]:
 
 @contextmanager
 def reading_once(tensors: Iterable[Tensor]) -> Iterator[None]:
-    """For tensors on the host that the block reads once, and that nothing reads after it.
+    """For tensors on the host that the block reads once. Their values may be lost after it.
 
     Those that are mapped from files are unmapped afterwards by a thread, while requests go on,
     since that takes about as long as copying them.

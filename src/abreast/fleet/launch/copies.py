@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
+from abreast.fleet.launch import remover
 from abreast.memory import available_memory
 
 _PREFIX = "abreast-weights-"
@@ -26,15 +27,14 @@ class Copies:
     def __init__(self) -> None:
         _remove_abandoned()
         self._roots: dict[Path, Path] = {}  # by the folder that each is in
-        self._locks = contextlib.ExitStack()
+        self._held = contextlib.ExitStack()
 
     def new_folder(self, size: int | None = None) -> Path:
         """A folder for a copy. It is in memory only if `size` is given and TMPDIR is not set."""
         in_memory = size and not os.environ.get("TMPDIR") and self._fits_in_memory(size)
         place = _IN_MEMORY if in_memory else Path(tempfile.gettempdir())
         if not (place in self._roots and self._roots[place].exists()):  # a cleaner may remove it
-            self._roots[place] = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=place))
-            fcntl.flock(_opened(self._roots[place], self._locks), fcntl.LOCK_SH)
+            self._roots[place] = self._new_root(place)
         return Path(tempfile.mkdtemp(prefix="", dir=self._roots[place]))
 
     def others(self, needed: Collection[Path]) -> list[Path]:
@@ -42,7 +42,14 @@ class Copies:
 
     def close(self) -> None:
         remove(self._roots.values())
-        self._locks.close()
+        self._held.close()
+
+    def _new_root(self, place: Path) -> Path:
+        root = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=place))
+        fcntl.flock(_opened(root, self._held), fcntl.LOCK_SH)
+        if place == _IN_MEMORY:  # or a killed process's copies would keep their memory
+            self._held.callback(self._held.enter_context(remover.start(root)).kill)
+        return root
 
     def _fits_in_memory(self, size: int) -> bool:
         """The copies that are there count as room, so that later updates choose as the first."""

@@ -28,7 +28,7 @@ class Updater:
     ) -> None:
         self._settings, self._replicas = settings, replicas
         self._admission, self._gate = admission, gate
-        self._copies: Copies | None = None
+        self._copies = Copies()
         self._removing: asyncio.Future[None] | None = None
         self._spare: Weights | None = None  # the copy before the current one, to be written over
         self._replaced: list[Weights] = []  # earlier ones, which `info` may still be hashing
@@ -46,10 +46,9 @@ class Updater:
             version = 1 + (last if isinstance(last, int) else self._applied)
         if self._removing:
             await asyncio.shield(self._removing)
-        # A server, or a Ray node on this machine, looks for the copy under TMPDIR.
+        # A server may not see this /dev/shm, and a Ray node could not link files from there.
         is_shared = self._settings.url or self._settings.ray
         size = None if is_shared else await asyncio.to_thread(size_of, source)
-        self._copies = self._copies or Copies()
         folder = self._copies.new_folder(size)
         unused = self._take_spare(folder)
         try:
@@ -83,9 +82,7 @@ class Updater:
             self._remove_unused()
 
     def close(self) -> None:
-        if self._copies:
-            copies, self._copies = self._copies, None
-            copies.close()  # not on a thread, since none can start while Python exits
+        self._copies.close()  # not on a thread, since none can start while Python exits
 
     def _take_spare(self, folder: Path) -> Path | None:
         """The spare copy's folder, if its files may be moved into this one."""
@@ -129,9 +126,8 @@ class Updater:
 
     def _remove_unused(self) -> None:
         used = [*self._weights_in_use(), self._spare]
-        if self._copies:
-            unused = self._copies.others({weights.folder for weights in used if weights})
-            self._removing = asyncio.ensure_future(asyncio.to_thread(remove, unused))
+        unused = self._copies.others({weights.folder for weights in used if weights})
+        self._removing = asyncio.ensure_future(asyncio.to_thread(remove, unused))
 
 
 async def wait_until(is_done: Callable[[], bool], replicas: list[Replica], failure: str) -> None:
