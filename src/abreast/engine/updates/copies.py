@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 _PIECE_BYTES = 8 << 20
-_threads = ThreadPoolExecutor(8, "abreast-copy")
+_threads = ThreadPoolExecutor(16, "abreast-copy")
 
 
 def copy_all(pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
