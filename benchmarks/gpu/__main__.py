@@ -25,8 +25,8 @@ def run(shape, wanted, rounds, engine_args):
     if not wanted:
         names = [name for name in names if _ONLY_FOR.get(name, shape) == shape]
     with survey.fleet as fleet:
-        if asyncio.run(fleet.info()).slots == 1:
-            print(f"{shape:14} is not batched, so only one request is timed")
+        if (info := asyncio.run(fleet.info())).slots == 1:
+            print(f"{shape:14} is not batched, so only one request is timed.", *info.notes)
             names, rounds = ["one"], 1
         for name in names:
             survey.time(name, rounds)

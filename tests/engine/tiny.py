@@ -164,6 +164,14 @@ CONFIGS = {
     "granite_hybrid": text_config("granitemoehybrid", **GRANITE, num_local_experts=4),
     # Its state layers are of a kind that the engine has no kernel for.
     "jamba": text_config("jamba", attn_layer_period=2, attn_layer_offset=1, num_experts=1),
+    # Its layers enlarge rounding until transformers' own logits in bfloat16 are far off.
+    "deep_gemma4": lambda: hf.Gemma4TextConfig(
+        **GEMMA4_LARGE
+        | {"num_hidden_layers": 12, "layer_types": GEMMA4_KINDS * 6}
+        | {"head_dim": 64, "global_head_dim": 128, "hidden_size_per_layer_input": 0}
+        | {"enable_moe_block": True, "num_experts": 32, "top_k_experts": 8}
+        | {"moe_intermediate_size": 40}
+    ),
     "qwen3_5_vision": lambda: hf.Qwen3_5Config(
         text_config=mrope(mrope_section=[2, 1, 1], partial_rotary_factor=0.25) | DELTA_RULE,
         vision_config=TOWER

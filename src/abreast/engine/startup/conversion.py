@@ -19,7 +19,7 @@ from abreast.engine.runners.paged import PagedRunner
 from abreast.engine.runners.plain import PlainRunner
 from abreast.engine.scheduling.page_allocator import pages_for
 from abreast.engine.scheduling.sequence import Prompt
-from abreast.engine.startup import probes
+from abreast.engine.startup import layer_inputs, probes
 from abreast.engine.startup.fusion import can_fuse, fuse, record_calls
 from abreast.engine.startup.state_patterns import is_state_layer
 from abreast.engine.startup.weight_map import WeightMap
@@ -42,10 +42,11 @@ _TESTED_VISION = {
 
 
 class _Case(NamedTuple):
-    """A probe's prompt, and its last logits from the unmodified model."""
+    """A probe's prompt, with the unmodified model's last logits and inputs of its layers."""
 
     prompt: Prompt
     logits: Tensor
+    inputs: layer_inputs.LayerInputs
 
 
 @contextmanager
@@ -77,7 +78,7 @@ def convert_to_paged(
     model, config = checkpoint.model, checkpoint.text_config
     attention_layers, state_layers = _count_layers(checkpoint)
     cases = _probe_cases(checkpoint, settings, prompts, context)
-    longest = max(len(prompt.ids) for prompt, _ in cases)
+    longest = max(len(case.prompt.ids) for case in cases)
     vision = None
     if checkpoint.processor:
         vision = ImageEmbeddings(
@@ -105,7 +106,7 @@ def convert_to_paged(
     if vision:
         vision.attach(model.get_decoder())
     for case in cases:
-        _check(runner, case)
+        _check(runner, model.get_decoder(), case)
     return runner
 
 
@@ -115,21 +116,26 @@ def _check_unfused(runner: PagedRunner, decoder: Any, cases: list[_Case]) -> Non
     # Two steps reveal a layer with a state that we do not know of. Known state layers would fail
     # this too, since they are not replaced yet.
     middle = len(text.prompt.ids) // 2
-    _check(runner, text, cuts=(middle,) if middle and not runner.states else ())
+    _check(runner, decoder, text, cuts=(middle,) if middle and not runner.states else ())
     if runner.vision:
         with ExitStack() as hooks:
             for hook in runner.vision.attach(decoder):
                 hooks.enter_context(hook)
             for case in with_images:
-                _check(runner, case)
+                _check(runner, decoder, case)
         runner.vision.drop_features()  # the fused tower must encode the image again
 
 
-def _check(runner: PagedRunner, case: _Case, cuts: tuple[int, ...] = ()) -> None:
-    got = probes.last_logits(runner, case.prompt, cuts)
-    probes.require_close(
-        got, case.logits, runner.dtype, "on the paged path differ from the plain forward's"
-    )
+def _check(runner: PagedRunner, decoder: Any, case: _Case, cuts: tuple[int, ...] = ()) -> None:
+    """Raises NotPageable unless the logits agree, or else each layer does on its own."""
+    error = probes.logit_error(probes.last_logits(runner, case.prompt, cuts), case.logits)
+    if probes.is_rounding(error, runner.dtype):
+        return
+    with layer_inputs.replacing(decoder, case.inputs) as inputs:
+        logits = probes.last_logits(runner, case.prompt, cuts)
+    by_layer = [*layer_inputs.errors(inputs, case.inputs), probes.logit_error(logits, case.logits)]
+    if not all(probes.is_rounding(one, runner.dtype) for one in by_layer):
+        raise probes.wrong_logits("on the paged path differ from the plain forward's", error)
 
 
 def _count_layers(checkpoint: Checkpoint) -> tuple[int, int]:
@@ -151,11 +157,17 @@ def _probe_cases(
     checkpoint: Checkpoint, settings: EngineSettings, prompts: PromptBuilder, context: int
 ) -> list[_Case]:
     """A text and, for a vision model that is not tested, a prompt with an image."""
-    plain = PlainRunner(checkpoint)
     text = probes.text_prompt(checkpoint, min(context, probes.POSITIONS))
-    cases = [_Case(text, plain.prefill(text, probes.POSITIONS))]
+    cases = [_Case(text, *_plain_forward(checkpoint, text))]
     if checkpoint.processor and checkpoint.model.config.model_type not in _TESTED_VISION:
         request = probes.image_request()
         whole = PromptBuilder(checkpoint, settings, paged=False).prepare(request)
-        cases.append(_Case(prompts.prepare(request), plain.prefill(whole, probes.POSITIONS)))
+        cases.append(_Case(prompts.prepare(request), *_plain_forward(checkpoint, whole)))
     return cases
+
+
+def _plain_forward(
+    checkpoint: Checkpoint, prompt: Prompt
+) -> tuple[Tensor, layer_inputs.LayerInputs]:
+    with layer_inputs.recording(checkpoint.model.get_decoder()) as inputs:
+        return PlainRunner(checkpoint).prefill(prompt, probes.POSITIONS), inputs

@@ -58,17 +58,22 @@ def decode_once(runner: PlainRunner, prompt: Prompt) -> None:
     runner.forward(StepPlan([Piece(sequence, 0, len(sequence.ids), True)]))
 
 
-def require_close(got: Tensor, expected: Tensor, dtype: torch.dtype, what: str) -> None:
-    """Raise NotPageable if the logits differ by more than rounding in the model's `dtype`.
+def logit_error(got: Tensor, expected: Tensor) -> float:
+    """The positions' median relative error, since rounding can send a token to another expert."""
+    got, expected = (x.float() - x.float().mean(1, keepdim=True) for x in (got, expected))
+    return float(((got - expected).norm(dim=1) / expected.norm(dim=1)).median())
+
+
+def is_rounding(error: float, dtype: torch.dtype) -> bool:
+    """Whether rounding in the model's `dtype` explains a relative error.
 
     The logits' own dtype does not tell, since some models convert them to float32.
     """
-    tolerance = 1e-3 if dtype == torch.float32 else 0.15
-    got, expected = (x.float() - x.float().mean(1, keepdim=True) for x in (got, expected))
-    # Take the median error, since rounding can send a single token to another expert.
-    error = float(((got - expected).norm(dim=1) / expected.norm(dim=1)).median())
-    if not error < tolerance:
-        raise NotPageable(f"its logits {what} (relative error {error:.2g})")
+    return error < (1e-3 if dtype == torch.float32 else 0.15)
+
+
+def wrong_logits(how: str, error: float) -> NotPageable:
+    return NotPageable(f"its logits {how} (relative error {error:.2g})")
 
 
 def is_batch_invariant(runner: PagedRunner, prompt: Prompt) -> bool:
@@ -77,7 +82,8 @@ def is_batch_invariant(runner: PagedRunner, prompt: Prompt) -> bool:
     whole = last_logits(runner, prompt, eager=True)
     cuts = sorted({cut for cut in (length // 3, length - 12, length - 2, length - 1) if cut > 0})
     chunked = last_logits(runner, prompt, tuple(cuts))
-    require_close(chunked, whole, runner.dtype, "depend on how the prompt is split")
+    if not is_rounding(error := logit_error(chunked, whole), runner.dtype):
+        raise wrong_logits("depend on how the prompt is split", error)
     other = Piece(_sequence(Prompt(prompt.ids[::-1]), 1), 0, min(37, length), False)
     last = Piece(_sequence(prompt, 0), length - 1, length, True)
     batched = runner.forward(StepPlan([other, last]))
