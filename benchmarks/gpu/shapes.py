@@ -115,22 +115,7 @@ def sees_images(name):
 def build(name, device):
     kind = hf.AutoModelForImageTextToText if sees_images(name) else hf.AutoModelForCausalLM
     with torch.device(device):
-        model = kind.from_config(CONFIGS[name](), dtype=torch.bfloat16)
-    if name.startswith("gemma4"):
-        _shrink_norms(model)
-    return model
-
-
-@torch.no_grad()
-def _shrink_norms(model):
-    """Make a random Gemma 4 less sensitive to rounding, or the check at load would not batch it.
-
-    It leaves the scale of attention to its norms' weights, and normalizes its experts' output.
-    With weights of 1, transformers' own logits in bfloat16 are 70% off those in float32.
-    """
-    for layer in model.model.layers:
-        layer.self_attn.k_norm.weight *= layer.self_attn.head_dim**-0.5
-        layer.post_feedforward_layernorm_2.weight *= 0.1
+        return kind.from_config(CONFIGS[name](), dtype=torch.bfloat16)
 
 
 def saved(name):
