@@ -26,8 +26,10 @@ async def test_a_model_that_enlarges_rounding_is_batched(folder_of, device):
     assert not info.notes
 
 
-@pytest.mark.parametrize("wrong", [0, 5, 11])
-async def test_one_wrong_layer_of_such_a_model_is_caught(folder_of, monkeypatch, wrong):
+@pytest.mark.parametrize(
+    ("wrong", "before"), [(0, "layers.1"), (5, "layers.6"), (11, "the output")]
+)
+async def test_one_wrong_layer_of_such_a_model_is_named(folder_of, monkeypatch, wrong, before):
     right = attention._window
     monkeypatch.setattr(
         attention,
@@ -36,7 +38,15 @@ async def test_one_wrong_layer_of_such_a_model_is_caught(folder_of, monkeypatch,
     )
     info = await info_in_bfloat16(folder_of("deep_gemma4"))
     assert info.slots == 1
-    assert "differ from the plain forward" in info.notes[0]
+    assert f"a fault before {before} " in info.notes[0]
+
+
+async def test_a_slightly_wrong_scale_of_attention_is_caught(folder_of, monkeypatch):
+    right = attention.AttentionSpec
+    monkeypatch.setattr(
+        attention, "AttentionSpec", lambda scale, **rest: right(scale=0.7 * scale, **rest)
+    )
+    assert "a fault before" in (await info_in_bfloat16(folder_of("deep_gemma4"))).notes[0]
 
 
 async def test_wrong_embeddings_are_caught_although_they_are_replaced(folder_of, monkeypatch):
@@ -49,5 +59,5 @@ async def test_wrong_embeddings_are_caught_although_they_are_replaced(folder_of,
 def test_the_rounding_of_a_state_does_not_count_against_a_layer_that_keeps_it():
     state = torch.randn(1, 24, 64, generator=torch.Generator().manual_seed(0))
     expected = {"layers.0": state, "layers.1": state}
-    errors = layer_inputs.errors({name: state.bfloat16() for name in expected}, expected)
-    assert [probes.is_rounding(error, torch.bfloat16) for error in errors] == [True, True]
+    rounded = {name: state.bfloat16() for name in expected}
+    assert layer_inputs.first_wrong(rounded, expected, torch.bfloat16) is None

@@ -10,8 +10,12 @@ def distance(got: Tensor, expected: Tensor) -> float:
     return float(error / expected.float().norm().clamp(min=1e-30))
 
 
+def tolerance(dtype: torch.dtype) -> float:
+    """The relative error that rounding explains in one module."""
+    return 1e-4 if dtype == torch.float32 else 0.05
+
+
 def agree(got: Tensor, expected: Tensor) -> bool:
     """Whether one module's outputs differ by no more than rounding."""
-    tolerance = 1e-4 if expected.dtype == torch.float32 else 0.05
     alike = got.shape == expected.shape and got.dtype == expected.dtype
-    return alike and distance(got, expected) < tolerance
+    return alike and distance(got, expected) < tolerance(expected.dtype)

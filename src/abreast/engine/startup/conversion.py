@@ -127,15 +127,17 @@ def _check_unfused(runner: PagedRunner, decoder: Any, cases: list[_Case]) -> Non
 
 
 def _check(runner: PagedRunner, decoder: Any, case: _Case, cuts: tuple[int, ...] = ()) -> None:
-    """Raises NotPageable unless the logits agree, or else each layer does on its own."""
+    """Raises NotPageable if the logits differ, unless every layer agrees when checked alone."""
     error = probes.logit_error(probes.last_logits(runner, case.prompt, cuts), case.logits)
     if probes.is_rounding(error, runner.dtype):
         return
     with layer_inputs.replacing(decoder, case.inputs) as inputs:
         logits = probes.last_logits(runner, case.prompt, cuts)
-    by_layer = [*layer_inputs.errors(inputs, case.inputs), probes.logit_error(logits, case.logits)]
-    if not all(probes.is_rounding(one, runner.dtype) for one in by_layer):
-        raise probes.wrong_logits("on the paged path differ from the plain forward's", error)
+    how = "on the paged path differ from the plain forward's"
+    if wrong := layer_inputs.first_wrong(inputs, case.inputs, runner.dtype):
+        raise probes.wrong_logits(f"{how}, through a fault before {wrong}", error)
+    if not probes.is_rounding(probes.logit_error(logits, case.logits), runner.dtype):
+        raise probes.wrong_logits(how, error)
 
 
 def _count_layers(checkpoint: Checkpoint) -> tuple[int, int]:

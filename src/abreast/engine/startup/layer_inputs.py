@@ -6,18 +6,23 @@ until the logits of a right model look wrong, which they cannot do if their inpu
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.modeling_layers import GradientCheckpointingLayer
+from transformers.modeling_layers import GradientCheckpointingLayer as DecoderLayer
 
-LayerInputs = dict[str, Tensor]  # [1, tokens, hidden], by the layer's name in the decoder, in order
+from abreast.engine.startup import agreement, probes
 
-# The share of the hidden state that is added to a layer's change of it, as the scale of an error.
-# Without it, the state's own rounding would count against a layer that changes little.
-_STATE_SHARE = 0.05
+# [1, tokens, hidden] by the layer's name in the decoder, in order, and then the last one's output.
+LayerInputs = dict[str, Tensor]
+_OUTPUT = "the output"
+
+# An error is relative to the layer's change of its input, plus this share of its output. Without
+# that, the output's own rounding would count against a layer that changes little.
+_OUTPUT_SHARE = 0.2
 
 
 @contextmanager
@@ -29,9 +34,8 @@ def recording(decoder: nn.Module) -> Iterator[LayerInputs]:
         inputs[name] = x.clone()
         return x
 
-    modules = decoder.named_modules()
-    names = [name for name, module in modules if isinstance(module, GradientCheckpointingLayer)]
-    with _before_layers(decoder, names, record):
+    names = [name for name, module in decoder.named_modules() if isinstance(module, DecoderLayer)]
+    with _changing_inputs(decoder, names, record):
         yield inputs
 
 
@@ -48,26 +52,45 @@ def replacing(decoder: nn.Module, expected: LayerInputs) -> Iterator[LayerInputs
         inputs[name] = torch.cat([inputs[name], x], -2)
         return expected[name].narrow(-2, start, x.shape[-2]).clone()
 
-    with _before_layers(decoder, list(expected), replace):
+    with _changing_inputs(decoder, [name for name in expected if name != _OUTPUT], replace):
         yield inputs
 
 
-def errors(got: LayerInputs, expected: LayerInputs) -> Iterator[float]:
-    """Each input's mean error over tokens, relative to the change that the layer before made."""
-    states = [torch.zeros(()), *(x.float() for x in expected.values())]
-    for name, (before, after) in zip(expected, pairwise(states), strict=True):
-        scale = (after - before).norm(dim=-1) + _STATE_SHARE * after.norm(dim=-1)
-        yield float(((got[name] - after).norm(dim=-1) / scale.clamp(min=1e-30)).mean())
+def first_wrong(got: LayerInputs, expected: LayerInputs, dtype: torch.dtype) -> str | None:
+    """The name of the first input that differs by more than rounding in `dtype`.
+
+    Most tokens must agree closely. The mean may be larger, since a few go to another expert.
+    """
+    for name, errors in zip(expected, _token_errors(got, expected), strict=True):
+        most_agree = errors.median() < agreement.tolerance(dtype)
+        if not (most_agree and probes.is_rounding(float(errors.mean()), dtype)):
+            return name
+    return None
+
+
+def _token_errors(got: LayerInputs, expected: LayerInputs) -> Iterator[Tensor]:
+    inputs = [torch.zeros(()), *(x.float() for x in expected.values())]
+    for name, (before, after) in zip(expected, pairwise(inputs), strict=True):
+        scale = (after - before).norm(dim=-1) + _OUTPUT_SHARE * after.norm(dim=-1)
+        yield (got[name] - after).norm(dim=-1) / scale.clamp(min=1e-30)
 
 
 @contextmanager
-def _before_layers(
+def _changing_inputs(
     decoder: nn.Module, names: list[str], change: Callable[[str, Tensor], Tensor]
 ) -> Iterator[None]:
-    def hook(name: str) -> Any:
-        return lambda _, args: (change(name, args[0]), *args[1:]) if args else None
+    """Layers that take their input by keyword, or return more than a tensor, are left alone."""
 
+    def before(name: str, _: nn.Module, args: tuple[Any, ...]) -> Any:
+        return (change(name, args[0]), *args[1:]) if args else None
+
+    def after(_: nn.Module, args: tuple[Any, ...], output: Any) -> Any:
+        return change(_OUTPUT, output) if args and isinstance(output, Tensor) else None
+
+    layers = {name: decoder.get_submodule(name) for name in names}
     with ExitStack() as hooks:
-        for name in names:
-            hooks.enter_context(decoder.get_submodule(name).register_forward_pre_hook(hook(name)))
+        for name, layer in layers.items():
+            hooks.enter_context(layer.register_forward_pre_hook(partial(before, name)))
+        if names:
+            hooks.enter_context(layers[names[-1]].register_forward_hook(after, prepend=True))
         yield
