@@ -7,7 +7,7 @@ from abreast.graders.answers.boxes import last_box
 from abreast.graders.answers.normalize import strip_markup
 from abreast.graders.calls.grader import expects_calls
 from abreast.graders.math.formula import is_formula
-from abreast.graders.rules.choice import USUAL_LETTERS, label_letters
+from abreast.graders.rules.letters import USUAL_LETTERS, label_letters
 from abreast.row import Row
 
 _ONE_LETTER = re.compile(rf"\(?[{USUAL_LETTERS}][).]?", re.IGNORECASE)

@@ -14,6 +14,23 @@ def replies(text):
 # With the options METALS.
 RIGHT_CHOICES = {
     "C": replies(r"""
+        A and B are insulators, so C.
+        A and B do not conduct, which leaves C.
+        A, B and D are insulators, so it is (C).
+        I'll answer C.
+        Answer: A and B are insulators, so C.
+        The correct option:¶¶- **A. Wood**: no.¶- **B. Glass**: no.¶- **C. Copper**: yes.¶¶So **C**.
+        Each answer:¶A. Wood is an insulator.¶B. Glass is too.¶C. Copper is not.¶So C is correct.
+        **A. Wood**¶It insulates.¶¶**B. Glass**¶It too.¶¶**C. Copper**¶A metal. So C is correct.
+        选项A：绝缘体。¶选项B：绝缘体。¶选项C：导体。¶因此C正确。
+        A is wrong, which leaves B and C. Glass is an insulator, so C is correct.
+        At first I would answer B, but glass is an insulator, so C is correct.
+        C is correct.¶¶Option A, wood, is an insulator.
+        Answer: C, because it is a metal. So the insulator is A.
+        Answer: C (A: insulator, B: insulator)
+        Answer: C¶Q: Which is transparent?¶Answer: B
+        Answer: C. A: an insulator.
+        Metals conduct.¶¶### Correct option¶**C. Copper**¶¶Feel free to ask more.
         C¶¶Question: Which one burns?¶A. Wood¶B. Glass¶Answer: A
         The least likely answer is C.
         {"answer": "C", "why": "The answer is A only for insulators."}
@@ -196,6 +213,9 @@ RIGHT_CHOICES = {
         Wood
     """),
     "AC": replies(r"""
+        A and C (Wood and Copper)
+        A and C (not B)
+        A, C: wood and copper.
         Answer: A, C
         Answer: AC
         Answer: CA
@@ -226,6 +246,12 @@ RIGHT_CHOICES = {
 WRONG_CHOICES = {
     # Each label is one that a careless reading would find.
     "C": replies(r"""
+        C and B are metals, so A.
+        Answer: C, A: copper and wood.
+        Wood burns best, unlike option C.
+        Answer: B, it seems. C is also correct.
+        Both C and B look plausible, so I'll answer C & B.
+        The answer is C, although D could just as well be the answer.
         Answer: C is wrong, so D.
         Answer: B¶Alternative answer: C
         Best answer: B¶Backup answer: C
@@ -362,7 +388,21 @@ WRONG_CHOICES = {
 }
 
 RIGHT_MATH = {
+    "east": replies(r"""
+        \boxed{\text{East}}
+        \boxed{west}. Wait, the answer is east.
+        \boxed{east}¶¶**Final Answer:** She is heading east.
+        \boxed{\text{east}} (not the north or the south)
+    """),
+    "ab": [r"\boxed{ba}", "\\boxed{ab}\nFinal answer: $a \\cdot b$"],
+    "infinity": [r"\boxed{\infty}"],
     "18": replies(r"""
+        Here is the answer:¶¶1. Eggs left: 16 - 7 = 9¶2. Money: 9 * 2 = 18¶¶She makes **$18**.
+        She makes $18.¶¶Check: 18 / 2 = 9.
+        She makes **$18** a day.¶¶Note: this assumes that she sells all 9 eggs.
+        The answer is 18.¶¶Check the answer:¶18 / 2 = 9
+        9 * 2 = 18. Check: 18 / 2 = 9. So she makes $18.
+        Elle vend 16 - 7, soit 9 œufs, soit 18 dollars.
         The answer is 20. But wait, if she keeps two, the answer is 18.
         The answer is 20. I forgot the muffins. If those are taken off, we get \boxed{18}.
         Each correct answer is worth 2 points. If he gets 9 right, he scores \boxed{18}.
@@ -708,13 +748,28 @@ RIGHT_MATH = {
     r"\$0.75": ["Answer: 75 cents", "0.75"],
     r"\text{4:30 p.m.}": [r"\boxed{4:30 \text{ p.m.}}", r"\boxed{4:30}"],
     "She pays $18.": ["18"],
-    "no solution": ["The answer is no solution.", r"\boxed{\text{No solution}}"],
+    "no solution": [
+        "\\boxed{no solution}\nFinal answer: No solutions",
+        "The answer is no solution.",
+        r"\boxed{\text{No solution}}",
+    ],
     "B": ["B. triangle", r"\boxed{\textbf{(B)}\ 12}"],
 }
 
 WRONG_MATH = {
     # Limits, operands, questions, and what is only supposed.
+    "east": replies(r"""
+        \boxed{east} or west
+        The answer is \boxed{\text{east}}, or maybe west.
+        \boxed{east}¶Final answer: west
+        \boxed{east}. Wait, the answer is west.
+    """),
+    "no solution": ["\\boxed{no solution}\n<answer>all reals</answer>"],
+    "Alice": [r"\boxed{\text{Alice}} or Bob"],
+    "C": [r"\boxed{C} or D", r"\boxed{C}, or maybe B."],
     "18": replies(r"""
+        The answer is 18, and if not that, then 20.
+        I get 20 by one method and 18 by the other, and I can't decide between them.
         \boxed{20}¶¶Note: if tax is excluded, the answer is \boxed{18}.
         The answer is 20.¶¶However, if the muffins are not counted, the answer is 18.
         The answer is 20. If they cost 2.50 instead, the answer is 18.
@@ -1074,6 +1129,7 @@ RIGHT_TEXT = {
         Die Antwort lautet Paris.
         \boxed{Lyon} No, wait: \boxed{Paris}
         Answer: Paris¶It is not Lyon or Nice.
+        \boxed{Paris} (not Lyon or Nice)
         Answer: Paris¶People visit by train or by plane.
     """),
     "St. Louis": ["The answer is St. Louis."],
@@ -1088,6 +1144,7 @@ WRONG_TEXT = {
     "yes": ["Yes, no", "Yes. Or maybe no, I think.", "Yes and no.", "No, not yes."],
     "Paris": replies(r"""
         Answer: Lyon¶Alternative answer: Paris
+        \boxed{Paris}, not Lyon but Nice or maybe Lille
         The answer is Lyon.¶¶However, if you mean the capital, the answer is Paris.
         The answer is Paris or Lyon.
         The answer is Paris. Or Lyon.

@@ -120,6 +120,28 @@ def test_a_second_guess_never_raises_a_score(grade, pair, first, second, between
     assert value(grade, grader, right, reply) == 0, reply
 
 
+ANY_JOIN = st.lists(
+    st.sampled_from([" ", "\n", ". ", ", ", ": ", " = ", " so ", " but ", " not ", " wait, "]),
+    min_size=1,
+    max_size=2,
+).map("".join)
+MATH_IN_WORDS = st.sampled_from([("east", "west"), ("A", "B"), ("no solution", "all reals")])
+
+
+@seeded
+@given(
+    PAIRS | MATH_IN_WORDS.map(lambda labels: ("math", *labels)),
+    PLACES | MARKUP,
+    ANY_JOIN,
+    PLACES | MARKUP,
+)
+def test_no_reply_scores_for_two_labels_of_one_kind(grade, pair, first, join, second):
+    """So a second guess gains nothing, even in words that are not known to be a hedge."""
+    grader, *answers = pair
+    reply = first.replace("@", answers[0]) + join + second.replace("@", answers[1])
+    assert sum(value(grade, grader, label, reply) for label in answers) <= 1, reply
+
+
 OTHER_CASES = [
     "If the rest is left out, we get ",
     "If instead it is weekly, it is ",

@@ -103,7 +103,8 @@ def _ends_as_a_guess(text: str, mentions: list[Mention], chain: _Linked) -> bool
     unit = re.match(r" ?[^\W\d]{2,}", gap)
     if unit and unit[0].strip() != "and" and rest.startswith(unit[0]):
         return True
-    return len(chain) > 1 and not (re.search(r"[.!?;]", gap) or _VERB.match(rest))
+    is_list = len(chain) > 1 or (rest.startswith(": ") and not re.search("[(—-]", gap))
+    return is_list and not (re.search(r"[.!?;]", gap) or _VERB.match(rest))
 
 
 def _stands_on_a_new_line(text: str, chain: _Linked) -> bool:

@@ -22,8 +22,9 @@ from abreast.graders.answers.wording import (
 OR = rf"(?:\bor\b|\bxor\b|\bv(?:ersu)?s\b\.?|\\lor\b|\\vee\b|{any_word('or_')})"
 _AND = rf"(?:\b(?:and|as well as|but also|(?:along|together) with)\b|, plus\b|&|{any_word('and_')})"
 _MAYBE = (
-    r"\b(?:maybe|perhaps|possibly|potentially|arguably|alternatively|else|unless|if not"
-    r"|otherwise(?:,? (?:pick|choose|use|try))?|unless [^.!?\n]{1,120}?in which case"
+    r"\b(?:maybe|perhaps|possibly|potentially|arguably|alternatively|else|unless"
+    r"|if not(?: that| so)?|otherwise(?:,? (?:pick|choose|use|try))?"
+    r"|unless [^.!?\n]{1,120}?in which case"
     r"|failing that|if (?:that|this|it)(?:'s| is) (?:wrong|not right|incorrect)"
     r"|(?:it|answer|that|this|but|or) (?:could|might|may|can)(?: \w+){0,3} be"
     r"|(?<=, )(?:could|might) be|(?:could|might|may) also be"
@@ -56,6 +57,7 @@ _POSSIBLE = re.compile(
     r"\)? (?:(?:is|are|being|seems?|would|could|might|may) (?:also|all|both|equally|just as)"
     r"(?: be)? (?:possible|plausible|likely|correct|right|valid|acceptable|a possibility)"
     r"|(?:is|could be|might be|may be) (?:possible|correct|right|valid) (?:too|as well)"
+    r"|(?:could|might|may) (?:just )?as (?:well|easily) be (?:right|correct|the answer)"
     r"|also works|works too|otherwise)\s*(?:$|[.!)\n])"
 )
 _IF = re.compile(r"\b(?:if|assuming)\b")
@@ -71,7 +73,7 @@ _MAYBE_WORDS = (
 HEDGE_WORDS = (*_MAYBE_WORDS, "or", "xor", "vs", "versus", "lor", "vee", *words("or_"))
 AFTERTHOUGHT_WORDS = (
     *_MAYBE_WORDS, "possible", "plausible", "likely", "correct", "right", "valid", "acceptable",
-    "works also", "works too", *DOUBT_WORDS,
+    "works also", "works too", "as be", *DOUBT_WORDS,
 )  # fmt: skip
 _MAYBES, _HEDGES = Keywords(*_MAYBE_WORDS), Keywords(*HEDGE_WORDS)
 _AFTERTHOUGHTS = Keywords(*AFTERTHOUGHT_WORDS)

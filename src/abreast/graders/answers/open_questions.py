@@ -11,6 +11,7 @@ from abreast.graders.answers.wording import REACH, plain
 _LEAVES_OPEN = re.compile(
     r"\b(?:take your pick|(?:pick|choose|use) (?:whichever|according to) you"
     r"|(?:can't|cannot) (?:tell|say|decide) which|i(?:'m| am) (?:not sure|unsure) which"
+    r"|i (?:can't|cannot) (?:decide|choose) between (?:them|the two)(?=\.?$)"
     r"|(?:question|problem) (?:doesn't|does not) say which(?=\.?$)"
     r"|either (?:one )?(?:could|may|might) be (?:right|correct|expected|the expected|intended)"
     r"|(?:it's|it is) one of (?:them|th[eo]se)(?: two)?(?=\.?$)"

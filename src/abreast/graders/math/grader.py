@@ -21,14 +21,13 @@ from abreast.graders.math.operands import without_partial_boxes
 from abreast.graders.math.reader import MathReader
 from abreast.graders.math.spelling import with_symbols
 from abreast.graders.math.workers import LimitError, WorkerPool
-from abreast.graders.rules import options
+from abreast.graders.rules import exact, options
 from abreast.graders.rules.choice import grade_choice
-from abreast.graders.rules.exact import grade_text
 from abreast.reasoning import strip_end_tokens, strip_reasoning
 from abreast.row import LETTERS, Response, Row
 
 # Raise it when a verdict can change, here or in answer extraction, so that runs are graded again.
-_RULES_VERSION = 11
+_RULES_VERSION = 12
 _INTEGER = re.compile(r"-?(?:[0-9]{1,30}|[1-9][0-9]{0,2}(?:,[0-9]{3}){1,9})")
 _ARITHMETIC = re.compile(
     r"[-(\d. ]*[\d)] *(?:[-+*×÷]|\\times|\\cdot|\\div|plus|minus|times|divided by)"  # noqa: RUF001
@@ -122,12 +121,9 @@ class MathGrader:
     async def _grade_any(self, row: Row, response: Response, text: str, labels: list[str]) -> Score:
         if max(map(len, labels)) > _MAX_ANSWER_CHARS:
             return Score(None, reason=f"the label has over {_MAX_ANSWER_CHARS:,} characters")
-        if any(map(_is_words, labels)) and (as_text := grade_text(row, response)).value:
-            return as_text
-        if all(map(_LETTER.fullmatch, labels)):
-            lettered = replace(row, label=tuple(re.sub("[^A-J]", "", label) for label in labels))
-            if (as_choice := grade_choice(lettered, response)).value:
-                return as_choice
+        for grade_as_written in (_grade_letter, _grade_word):
+            if (score := grade_as_written(row, response, labels)) is not None:
+                return score
         comparison, written = self._comparison(labels, text), "".join(labels)
         takes_list = comparison.takes_list and "[" not in written
         answer = find_answer(text, MathReader(takes_list, not _DIGIT.search(written)), response.cut)
@@ -144,6 +140,26 @@ class MathGrader:
             return NO_ANSWER
         is_right, canonical = await self._workers.call("compare_strictly", labels, box)
         return Score(float(is_right), box, canonical=canonical)
+
+
+def _grade_letter(row: Row, response: Response, labels: list[str]) -> Score | None:
+    """The verdict of `choice`, if the labels are letters and the reply gives one."""
+    if not all(map(_LETTER.fullmatch, labels)):
+        return None
+    lettered = replace(row, label=tuple(re.sub("[^A-J]", "", label) for label in labels))
+    score = grade_choice(lettered, response)
+    return None if score is NO_ANSWER else score
+
+
+def _grade_word(row: Row, response: Response, labels: list[str]) -> Score | None:
+    """The verdict of `exact` for a label in words, if the reply gives that or another word.
+
+    The math reader passes over plain words, and so would miss a correction or a second guess.
+    """
+    if not any(map(_is_words, labels)):
+        return None
+    score = exact.grade_text(row, response)
+    return score if score.value or exact.gives_other_word(row, response) else None
 
 
 def _as_math(text: str) -> str:

@@ -32,6 +32,11 @@ _DISPLAY = re.compile(r"\\\[.{1,2000}?\\\]", re.DOTALL)
 _EXPLANATION = re.compile(
     r"\n\W*(?:explanation|reason|verif|check|note|solution|step|Q:|question)", re.I
 )
+_NUMBERED_STEPS = re.compile(r"(?<![^\n*])1[.)] .{1,2000}?\n\W{0,4}2[.)] ", re.DOTALL)
+_CHECK = re.compile(
+    r"\W*+(?:(?:to |double-)?(?:check|verify)(?: (?:the|our|my) answer)?|verification|note)\**:",
+    re.I,
+)
 _ANSWER_FIRST = re.compile(r"(.{1,40})\n\W*(?:explanation|reason)\w*\W*:", re.I)
 # A number after these words says when, where or of what. It is seldom what was asked for.
 _MODIFIER = re.compile(
@@ -77,7 +82,9 @@ class MathReader:
         if number := _NUMBER_ENDS_LINE.match(text, start):  # as in most replies
             return Mention(start, number.end(), (number[0],))
         end = _sentence_end(text, start)
-        if whole := self.whole(text[start:end], Source.STATEMENT):
+        if _NUMBERED_STEPS.match(text, start):
+            found = None
+        elif whole := self.whole(text[start:end], Source.STATEMENT):
             found = replace(whole, start=start, end=end)
         elif (mentions := [*self.mentions(text, start, end)]) and mentions[0].start <= start + 1:
             found = _end_of_calculation(text, mentions)
@@ -104,19 +111,28 @@ class MathReader:
         return word in LEADING_WORDS
 
     def _closing(self, text: str, start: int) -> Mention | None:
-        """What the last sentence that has a number or formula, and is no question, is about."""
+        """What the last sentence with a value is about. Questions and checks do not count."""
         end = len(text)
         for _ in range(_MAX_SENTENCES):
             if end <= start:
                 break
             begin = max(start, _sentence_start(text, end))
             is_question = text[begin:end].rstrip("* ").endswith("?")
-            mentions = [] if is_question else list(self.mentions(text, begin, end))
+            is_aside = is_question or _is_a_check(text, begin, start)
+            mentions = [] if is_aside else list(self.mentions(text, begin, end))
             if any(self._takes_symbols or HAS_VALUE.search(m.values[0]) for m in mentions):
                 subject = _subject(text, begin, mentions)
                 return None if subject and is_in_a_refusal(text, subject) else subject
             end = begin - 1
         return None
+
+
+def _is_a_check(text: str, sentence: int, start: int) -> bool:
+    """Whether a sentence begins with a word such as "Check:", or has one on the line above."""
+    above = _sentence_start(text, sentence - 1) if sentence > start + 1 else sentence
+    heading = _CHECK.match(text, above)
+    is_under = heading and not text[heading.end() : sentence].strip("* \n")
+    return bool(sentence > start and (is_under or _CHECK.match(text, sentence)))
 
 
 def _subject(text: str, start: int, mentions: list[Mention]) -> Mention | None:

@@ -24,8 +24,12 @@ _FIRST_SENTENCE = re.compile(
 _NEXT_CLAUSE = re.compile(r"[.!?;] | because ")
 _MORE = re.compile(rf"[.!?;] |,? or |{any_word('or_')}")
 _CLAUSE = re.compile(r"[^\n.,;!?()]+")
+# As in "not Lyon or Nice".
+_DENIES_BOTH = re.compile(r"\s*not (?!.*\b(?:sure|certain|if|whether|but)\b).* or ")
 _BEFORE_OR = re.compile(r"(?<!\S)(\w\S*) or\W*$")
 _POLITE_ENDING = re.compile(r"です$|입니다$| है$|!$")
+_WORDS = re.compile(r"(?!.* (?:and|or) )(?:[^\W\d_]| ){2,}")  # no list, whose order may differ
+_MAY_BE_PRODUCT = re.compile(r"(?!(?:yes|no|odd)$)\w{1,3}(?: \w{1,3})*")  # such as "abc"
 _VERDICTS = {"yes", "no", "true", "false"}
 # As in "Yes, there is a dog", unless another verdict follows, as in "Yes, or maybe no".
 _VERDICT = f"(?:{'|'.join(sorted(_VERDICTS))})"
@@ -45,11 +49,8 @@ def grade_exact(row: Row, response: Response) -> Score:
 
 def grade_text(row: Row, response: Response) -> Score:
     """Compare the answer with the labels as they are, whatever options the row has."""
-    labels, longest = set(), 0
-    for label in row.labels:
-        labels.add(canonical(normalize(last_box(label) or label)))
-        longest = max(longest, len(label))
-    text = normalize(strip_reasoning(response.text, response.cut))
+    labels, text = _labels(row), normalize(strip_reasoning(response.text, response.cut))
+    longest = max(map(len, row.labels), default=0)
     if 0 < len(text) < 2 * longest + 100 and (form := canonical(text)) in labels:
         return Score(1.0, text, canonical=form)
     if (answer := find_answer(text, _TextReader(labels), response.cut)) is None:
@@ -62,6 +63,25 @@ def grade_text(row: Row, response: Response) -> Score:
             return Score(1.0, together) if is_right else SEVERAL_ANSWERS
     form = canonical(answer.values[0])
     return Score(float(form in labels), answer.values[0], canonical=form)
+
+
+def gives_other_word(row: Row, response: Response) -> bool:
+    """Whether the labels are plain words, and the answer or a guess beside it is other words.
+
+    A phrase with more words than the label does not count, since it may repeat the label.
+    """
+    labels, text = _labels(row), normalize(strip_reasoning(response.text, response.cut))
+    if not all(map(_WORDS.fullmatch, labels)) or any(map(_MAY_BE_PRODUCT.fullmatch, labels)):
+        return False
+    answer = find_answer(text, _TextReader(labels), response.cut)
+    given = set(map(canonical, answer.values if answer else ()))
+    spaces = max(label.count(" ") for label in labels)
+    others = given - labels - {f"{label}s" for label in labels}
+    return any(_WORDS.fullmatch(other) and other.count(" ") <= spaces for other in others)
+
+
+def _labels(row: Row) -> set[str]:
+    return {canonical(normalize(last_box(label) or label)) for label in row.labels}
 
 
 def canonical(text: str) -> str:
@@ -126,7 +146,7 @@ class _TextReader:
         if not links.may_hedge(text[start:end]):
             return
         for clause in _CLAUSE.finditer(text, start, end):
-            if not links.may_hedge(clause[0]):
+            if not links.may_hedge(clause[0]) or _DENIES_BOTH.match(clause[0]):
                 continue
             words = [word.start() for word in re.finditer(r"\S+", clause[0])][-4:]
             lead = next((at for at in words[::-1] if links.ends_in_alternative(clause[0], at)), 0)

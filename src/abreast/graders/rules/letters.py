@@ -17,13 +17,17 @@ from abreast.graders.answers.normalize import (
     without_latex_styles,
 )
 from abreast.graders.rules.offered_numbers import offered_numbers
+from abreast.row import LETTERS
 
+USUAL_LETTERS = LETTERS[:10]  # assumed when the choices are part of the prompt's text
+
+_LABEL_MARKS = re.compile(r"""\b(?:AND)\b|[\s().,;&+/\[\]'"、]""")
 _LATIN = "0-9A-Za-zÀ-ɏ"
 _LETTER = re.compile(
     rf"[(\[] ?[*$]{{0,2}}(?P<enclosed>[A-Za-z])[*$]{{0,2}} ?[)\]]"
     rf"|(?<![{_LATIN}\\])(?<![{_LATIN}]['^_])(?:(?P<capitals>[A-Z]+)|(?P<small>[a-z])(?=\)))"
     rf"(?![{_LATIN}]|['_^-][{_LATIN}]|\.[A-Za-z]\.|\+\+|#)"
-    r"(?!(?:\$|\\\))? ?(?:[=≈]|\\approx)| is \d)\)?"  # as a quantity's name would be
+    r"(?!(?:\$|\\\))? ?(?:[=≈]|\\approx|\\c[au]p)| is \d)\)?"  # as a quantity's name would be
     rf"|(?<![^\W\d_])(?P<other>[{''.join(OTHER_LETTERS)}])(?= ?(?:$|[\n.,;)*]|или|أو))"
 )
 # A character that is in each match of _LETTER. Searching for these is much faster.
@@ -41,12 +45,21 @@ _INSIDE_A_WORD = re.compile(
 # After an option's number, these make it part of another answer.
 _NUMBER_GOES_ON = re.compile(
     r"(?<=[\d}]) ?(?:[π√]|\\(?:sqrt|pi|[dt]?frac|times|cdot)|[-+\u00d7/] ?(?:[\dπ√]|\\[a-z])"
-    r"|(?<= )(?:\d+/\d|[<>≤≥]|thousand|[mb]illion))"
+    r"|(?<= )(?:\d+/\d|[<>≤≥]|thousand|[mb]illion|(?:\*|plus|minus|times|divided by) \d))"
 )
 _ENDS_PARAGRAPH = re.compile(r"[*$.)]{0,4}(?:\Z|\n\n)")
 _IS_PLAIN = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9 ,.()-]*[A-Za-z0-9])?")
 _MAX_OPTION_CHARS = 2000
 _SPELLING = re.compile(r"\\(?:left|right)\b|\\[()\[\]]|(?<=\\)[dt](?=frac)|[\s$*{}]")
+
+
+def label_letters(label: str, letters: str = USUAL_LETTERS) -> str | None:
+    """The sorted letters that a label such as "(b)" or "A, C" stands for, if it is only letters."""
+    if len(label) == 1 and label in letters:
+        return label
+    found = _LABEL_MARKS.sub("", label.upper())
+    is_valid = found and len(set(found)) == len(found) and not found.strip(letters)
+    return "".join(sorted(found)) if is_valid else None
 
 
 class Options:

@@ -9,8 +9,8 @@ from abreast.graders.answers.normalize import normalize
 from abreast.graders.answers.places import find_places
 from abreast.graders.answers.statements import Statements
 from abreast.graders.grader import Score
-from abreast.graders.rules.choice import find_pick, grade_choice, label_letters
-from abreast.graders.rules.letters import Options
+from abreast.graders.rules.choice import find_pick, grade_choice
+from abreast.graders.rules.letters import Options, label_letters
 from abreast.reasoning import strip_reasoning
 from abreast.row import LETTERS, Response, Row
 
