@@ -87,6 +87,14 @@ def test_rows_are_paired_by_their_question_and_differences_are_noted(options, ro
     assert note in table.notes[0] if note else not table.notes
 
 
+@pytest.mark.parametrize(
+    ("limit", "notes"), [(4, ["rows: --limit kept the first 4 rows."]), (50, [])]
+)
+def test_a_limit_on_every_run_is_noted(limit, notes):
+    runs = [evaluate(solver(name, range(2)), ROWS, limit=limit) for name in "ab"]
+    assert abreast.compare(runs).notes == notes
+
+
 def test_other_data_of_the_same_name_is_another_task():
     for folder, rows in [("x", ROWS[:9]), ("y", ROWS[9:])]:
         Path(folder).mkdir()

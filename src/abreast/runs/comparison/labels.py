@@ -121,6 +121,8 @@ def task_notes(runs: list[ScoredRun]) -> Iterator[str]:
             yield f"the runs differ in {name}: {'; '.join(each)}"
     for run in runs[1:]:
         yield from _row_notes(first, run)
+    if all(run.record.data.limit == run.summary.rows == first.summary.rows for run in runs):
+        yield f"--limit kept the first {counted(first.summary.rows, 'row', 'rows')}"
     counts: dict[str, Callable[[Summary], int]] = {
         "failed or unscored samples are left out": lambda found: found.samples - found.scored,
         "replies were cut off": lambda found: found.cut,
