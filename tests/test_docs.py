@@ -147,7 +147,10 @@ def url(server, files, tmp_path, monkeypatch):
     return server
 
 
-@pytest.mark.parametrize("name", sorted(blocks("python").keys() - {"rl-2", "harnesses-1"}))
+NEED_PEERS = {"rl-2", "harnesses-1", "harnesses-2"}
+
+
+@pytest.mark.parametrize("name", sorted(blocks("python").keys() - NEED_PEERS))
 async def test_python_examples_run(url, monkeypatch, name):
     def attached(*arguments, real=abreast.Fleet, **keywords):
         real(*arguments, **keywords)  # it checks them, and starts nothing

@@ -28,7 +28,10 @@ RIGHT_CHOICES = {
         C is correct.¶¶Option A, wood, is an insulator.
         Answer: C, because it is a metal. So the insulator is A.
         Answer: C (A: insulator, B: insulator)
-        Answer: C¶Q: Which is transparent?¶Answer: B
+        Answer: C, a metal. Many think A is correct, but wood insulates.
+        The correct option is C) Copper. The others insulate, so we can discard option D.
+        At first A seems correct. But wood insulates.¶¶C) Copper, because it is a metal.
+        Next I choose C.
         Answer: C. A: an insulator.
         Metals conduct.¶¶### Correct option¶**C. Copper**¶¶Feel free to ask more.
         C¶¶Question: Which one burns?¶A. Wood¶B. Glass¶Answer: A
@@ -203,6 +206,7 @@ RIGHT_CHOICES = {
         答案：C 以上都不对
     """),
     "A": replies(r"""
+        **Answer:**¶A. Wood - it burns.¶¶Other options:¶B. Glass - no¶C. Copper - no
         The answer is A.
         A
         A) Wood
@@ -402,6 +406,8 @@ RIGHT_MATH = {
         She makes **$18** a day.¶¶Note: this assumes that she sells all 9 eggs.
         The answer is 18.¶¶Check the answer:¶18 / 2 = 9
         9 * 2 = 18. Check: 18 / 2 = 9. So she makes $18.
+        She sells 9 eggs.¶Check: 9 + 7 = 16, so she earns $18.
+        We can verify the answer is 18 by dividing it by 2.
         Elle vend 16 - 7, soit 9 œufs, soit 18 dollars.
         The answer is 20. But wait, if she keeps two, the answer is 18.
         The answer is 20. I forgot the muffins. If those are taken off, we get \boxed{18}.

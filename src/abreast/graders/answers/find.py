@@ -19,7 +19,7 @@ _MAX_DEPTH = 4  # of places inside places, and of answers that are taken back in
 
 # How a base model that has seen examples goes on, after it has answered.
 NEXT_QUESTION = re.compile(
-    r"\n(?:(?P<marked>\*\*|#+ )Question|Question|Q|Problem|Human)(?: ?\d+)?\**:\**\s[^a-z\"]"
+    r"\n\n(?:(?P<marked>\*\*|#+ )Question|Question|Q|Problem|Human)(?: ?\d+)?\**:\**\s[^a-z\"]"
 )
 _REREADS = re.compile(r"\b(?:wait|read|re-?read\w*|check|again)\b", re.IGNORECASE)
 _BARE_ANSWER = re.compile(r"(?:\S+ ){0,3}\S*[\w)]|[A-J]\.")
@@ -39,7 +39,7 @@ def find_answer(text: str, reader: Reader, cut: bool = False) -> Answer | None:
 
 def _before_next_question(text: str, reader: Reader) -> Answer | None:
     """A clear answer before an invented question. Without one, it may be the real question."""
-    if not (question := NEXT_QUESTION.search(text)) or NEXT_QUESTION.match(f"\n{text[:30]}"):
+    if not (question := NEXT_QUESTION.search(text)) or NEXT_QUESTION.match(f"\n\n{text[:30]}"):
         return None
     own = text[: question.start()].rstrip()
     answer = _find(own, reader, False, Source.PROSE, 0)

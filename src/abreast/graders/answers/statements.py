@@ -41,10 +41,8 @@ _OTHER_VERB = re.compile(
 )
 _OPTIONAL_VERB = re.compile(r"(?:টি)?(?: (?:হলো|হল|হচ্ছে|है|होगा))?:?")
 _GSM8K = re.compile(r"(?=[-$\\\d][^\n]{0,30}$)(?!\d\. )", re.MULTILINE)
-_NOT_GIVEN = re.compile(  # as in "the wrong answer is" and "To check the answer:"
-    r"(?:wrong|incorrect|false|mistaken|tempting|naive|(?:check|verify)(?:ing)? (?:the|our|my))"
-    r"[^\w.!?\n]+$"
-)
+_WRONG = re.compile(r"(?:wrong|incorrect|false|mistaken|tempting|naive)[^\w.!?\n]+$")
+_CHECKED = re.compile(r"(?:check|verify)(?:ing)? (?:the|our|my) $")  # "To check the answer:"
 _FINAL = re.compile(r"final|最终|最終")
 _SUPPOSING = re.compile(r"\b(?:if|had|unless|otherwise|without)\b[^.!?\n]*$", re.IGNORECASE)
 
@@ -68,7 +66,7 @@ class Statements:
             if at >= end or (phrase := _phrase(text, at, word)) is None:
                 continue
             nearby = text[max(0, at - 16) : at].lower()
-            if _NOT_GIVEN.search(nearby):
+            if _WRONG.search(nearby) or (phrase.re is _HEADING and _CHECKED.search(nearby)):
                 continue
             is_final = bool(_FINAL.search(nearby + phrase[0]))
             found = Statement(at, phrase.end(), phrase.re is _HEADING, is_final)

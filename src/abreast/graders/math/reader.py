@@ -37,6 +37,7 @@ _CHECK = re.compile(
     r"\W*+(?:(?:to |double-)?(?:check|verify)(?: (?:the|our|my) answer)?|verification|note)\**:",
     re.I,
 )
+_CONCLUDES = re.compile(r"\b(?:so|thus|therefore|wait)\b\D{0,60}\d|\*\*\$?\d", re.I)
 _ANSWER_FIRST = re.compile(r"(.{1,40})\n\W*(?:explanation|reason)\w*\W*:", re.I)
 # A number after these words says when, where or of what. It is seldom what was asked for.
 _MODIFIER = re.compile(
@@ -118,7 +119,7 @@ class MathReader:
                 break
             begin = max(start, _sentence_start(text, end))
             is_question = text[begin:end].rstrip("* ").endswith("?")
-            is_aside = is_question or _is_a_check(text, begin, start)
+            is_aside = is_question or (begin > start and _is_a_check(text, begin, end))
             mentions = [] if is_aside else list(self.mentions(text, begin, end))
             if any(self._takes_symbols or HAS_VALUE.search(m.values[0]) for m in mentions):
                 subject = _subject(text, begin, mentions)
@@ -127,12 +128,11 @@ class MathReader:
         return None
 
 
-def _is_a_check(text: str, sentence: int, start: int) -> bool:
-    """Whether a sentence begins with a word such as "Check:", or has one on the line above."""
-    above = _sentence_start(text, sentence - 1) if sentence > start + 1 else sentence
-    heading = _CHECK.match(text, above)
-    is_under = heading and not text[heading.end() : sentence].strip("* \n")
-    return bool(sentence > start and (is_under or _CHECK.match(text, sentence)))
+def _is_a_check(text: str, start: int, end: int) -> bool:
+    """Whether a sentence stands after a word such as "Check:", and draws no conclusion."""
+    above = _CHECK.match(text, _sentence_start(text, max(1, start - 1)))
+    is_under = above and not text[above.end() : start].strip("* \n")
+    return bool(is_under or _CHECK.match(text, start)) and not _CONCLUDES.search(text, start, end)
 
 
 def _subject(text: str, start: int, mentions: list[Mention]) -> Mention | None:

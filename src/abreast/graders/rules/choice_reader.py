@@ -46,15 +46,20 @@ _IS_RIGHT = re.compile(
 _CONCLUDES = re.compile(r"(?:\b(?:is|are|be|it's|so|thus|therefore|hence),?|[:→])$")
 _RULES_OUT = re.compile(
     r"\b(?:not|wrong|incorrect|eliminat\w+|rul\w+ out|if|whether)\b|n't\b"
-    r"|\b(?:(?:unlike|than)(?: option)?|second|next)-?$|\b(?:second|next)[ -]best"
+    r"|\b(?:(?:unlike|than)(?: option)?|the (?:second|next))$|\b(?:second|next)(?:-$|[ -]best)"
 )
 _LISTED = re.compile(r"^[ \t*(#-]{0,9}(?:Option )?([A-Za-z])[.):]", re.MULTILINE)
 _PUNCTUATED = re.compile(r"[*$ ]{0,3}(?:[.:,\n]| ?[—-] )")
 _LETTER_AND_TEXT = re.compile(r"[(\[]?\w[).:\]][* ]{1,3}(?!is |are )\S")
 _WORDS_FOLLOW = re.compile(r"[*$)]* (?!but|because|since|as|not)[a-z]")
 _GOES_ON = re.compile(r"(?![*$)]*(?:[.!;]|,? (?:because|since|as)\b))[^\n\w]*\w")
-_NEXT_ITEMS = re.compile(r"(?:.*\n)+?\W*(?:Option )?B[.):](?:.*\n)+?\W*(?:Option )?C[.):]")
-_THEREFORE = re.compile(r"\b(?:so|thus|therefore|hence)\b")
+_NEXT_ITEMS = re.compile(  # with no heading, and no second A, before B
+    r".*\n(?:(?![^\w\n]*(?:Option )?A[.):]|.*[:?]\**\n).*\n)*?"
+    r"[^\w\n]*(?:Option )?B[.):](?:.*\n)+?[^\w\n]*(?:Option )?C[.):]"
+)
+_THEREFORE = re.compile(
+    r"(?:(?<!is )\b(?:so|thus|therefore|hence),?(?: it is| it's| only)?(?: option)?|因此|所以)\W*$"
+)
 _ONLY_MARKS = re.compile(r"(?:\\[)\]]|[^\w?]|_)*+")
 _ENDING_CHARS = 600  # how much of a reply's end is searched for a closing phrase
 
@@ -133,14 +138,13 @@ class ChoiceReader:
         return later is not None and found.values[0] not in later.values
 
     def _conclusion(self, text: str, start: int) -> Mention | None:
-        """The option that a reply arrives at after `start`, as in "so C" and "C is correct"."""
+        """The option that a reply arrives at after `start`, as in "so C" and "so C is right"."""
         closing = self._closing_phrase(text, max(start, len(text) - _ENDING_CHARS))
-        if closing and _THEREFORE.search(wording.sentence_before(text, closing.start)):
-            return closing
-        affirmed = self._affirmed(text)
-        if affirmed is None or affirmed.start < start or links.is_possible_too(text, affirmed):
-            return None
-        return affirmed
+        for found in filter(None, (closing, self._affirmed(text))):
+            is_concluded = _THEREFORE.search(wording.sentence_before(text, found.start))
+            if is_concluded and found.start >= start and not links.is_possible_too(text, found):
+                return found
+        return None
 
     def _on_a_line_of_its_own(self, text: str, cut: bool) -> Mention | None:
         """A last or first line such as "B" or "B. the elm", unless the options are being listed."""
@@ -158,7 +162,8 @@ class ChoiceReader:
                 return found
             if is_listing or not self._leads_its_line(text, found, rest):
                 continue
-            if not (self._is_discussed(text, found) or (start and self._affirmed(text))):
+            is_remark = start and not _LETTER_AND_TEXT.match(text, found.start)
+            if not (self._is_discussed(text, found) or (is_remark and self._affirmed(text))):
                 return found
         return None
 
@@ -192,7 +197,7 @@ class ChoiceReader:
     def _affirmed(self, text: str) -> Mention | None:
         """All the options called right, as in "B is correct", since the last conclusion."""
         found: Mention | None = None
-        for phrase in list(_IS_RIGHT.finditer(text))[-16:]:
+        for phrase in list(_IS_RIGHT.finditer(text, max(0, len(text) - 10 * _ENDING_CHARS)))[-16:]:
             before = list(
                 self._options.mentions(text, max(0, phrase.start() - 200), phrase.start() + 2)
             )
