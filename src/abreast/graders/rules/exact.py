@@ -50,8 +50,7 @@ def grade_exact(row: Row, response: Response) -> Score:
 def grade_text(row: Row, response: Response) -> Score:
     """Compare the answer with the labels as they are, whatever options the row has."""
     labels, text = _labels(row), normalize(strip_reasoning(response.text, response.cut))
-    longest = max(map(len, row.labels), default=0)
-    if 0 < len(text) < 2 * longest + 100 and (form := canonical(text)) in labels:
+    if 0 < len(text) < 2 * sum(map(len, row.labels)) + 100 and (form := canonical(text)) in labels:
         return Score(1.0, text, canonical=form)
     if (answer := find_answer(text, _TextReader(labels), response.cut)) is None:
         return NO_ANSWER
