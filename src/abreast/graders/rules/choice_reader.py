@@ -8,11 +8,7 @@ from msgspec.structs import replace
 from abreast.graders.answers import links, wording
 from abreast.graders.answers.languages import any_word
 from abreast.graders.answers.mention import Mention, Source, Statement
-from abreast.graders.answers.normalize import (
-    EMOJI,
-    lower_case,
-    strip_markup,
-)
+from abreast.graders.answers.normalize import EMOJI, lower_case, strip_markup
 from abreast.graders.rules.letters import Options, label_letters
 
 # Possessive, because a model that is stuck may write thousands of these marks in a row.
@@ -62,6 +58,7 @@ _THEREFORE = re.compile(
 )
 _ONLY_MARKS = re.compile(r"(?:\\[)\]]|[^\w?]|_)*+")
 _ENDING_CHARS = 600  # how much of a reply's end is searched for a closing phrase
+_PHRASE_CHARS = 6000  # and how much for a phrase that picks or affirms an option
 
 
 class ChoiceReader:
@@ -114,7 +111,7 @@ class ChoiceReader:
 
     def _picked(self, text: str) -> Mention | None:
         """After the last phrase such as "the closest option is"."""
-        start = max(0, len(text) - 10 * _ENDING_CHARS)
+        start = max(0, len(text) - _PHRASE_CHARS)
         for pick in reversed(list(_PICK.finditer(lower_case(text), start))[-16:]):
             if (found := self._at(text, pick.end())) is None or self._is_discussed(text, found):
                 continue
@@ -128,23 +125,16 @@ class ChoiceReader:
         """Whether an option only begins a review of the options, and so is not the answer."""
         if not _GOES_ON.match(text, found.end):
             return False
-        begins_line = not text[: found.start].rpartition("\n")[2].strip(" *#-")
-        if begins_line and found.values == ("A",) and _NEXT_ITEMS.match(text[found.end :][:3000]):
-            return True
-        return self._concludes_otherwise(text, found)
+        return _is_first_item(text, found) or self._concludes_otherwise(text, found)
 
     def _concludes_otherwise(self, text: str, found: Mention) -> bool:
-        later = self._conclusion(text, found.end)
-        return later is not None and found.values[0] not in later.values
-
-    def _conclusion(self, text: str, start: int) -> Mention | None:
-        """The option that a reply arrives at after `start`, as in "so C" and "so C is right"."""
-        closing = self._closing_phrase(text, max(start, len(text) - _ENDING_CHARS))
-        for found in filter(None, (closing, self._affirmed(text))):
-            is_concluded = _THEREFORE.search(wording.sentence_before(text, found.start))
-            if is_concluded and found.start >= start and not links.is_possible_too(text, found):
-                return found
-        return None
+        """Whether the reply later arrives at another option, as in "so C" and "so C is right"."""
+        closing = self._closing_phrase(text, max(found.end, len(text) - _ENDING_CHARS))
+        for later in filter(None, (closing, self._affirmed(text))):
+            is_concluded = _THEREFORE.search(wording.sentence_before(text, later.start))
+            if is_concluded and later.start >= found.end and not links.is_possible_too(text, later):
+                return found.values[0] not in later.values
+        return False
 
     def _on_a_line_of_its_own(self, text: str, cut: bool) -> Mention | None:
         """A last or first line such as "B" or "B. the elm", unless the options are being listed."""
@@ -154,12 +144,12 @@ class ChoiceReader:
             if (found := self._at(text, start)) is None:
                 continue
             rest = text[found.end : found.end + 200].partition("\n")[0]
-            is_alone = _ONLY_MARKS.fullmatch(rest)
-            is_item = is_listing and (
-                _next_to_listed(text, start) or self._concludes_otherwise(text, found)
-            )
-            if is_alone and not is_item:
-                return found
+            if _ONLY_MARKS.fullmatch(rest):
+                is_item = is_listing and (
+                    _next_to_listed(text, start) or self._concludes_otherwise(text, found)
+                )
+                if not is_item:
+                    return found
             if is_listing or not self._leads_its_line(text, found, rest):
                 continue
             is_remark = start and not _LETTER_AND_TEXT.match(text, found.start)
@@ -197,7 +187,7 @@ class ChoiceReader:
     def _affirmed(self, text: str) -> Mention | None:
         """All the options called right, as in "B is correct", since the last conclusion."""
         found: Mention | None = None
-        for phrase in list(_IS_RIGHT.finditer(text, max(0, len(text) - 10 * _ENDING_CHARS)))[-16:]:
+        for phrase in list(_IS_RIGHT.finditer(text, max(0, len(text) - _PHRASE_CHARS)))[-16:]:
             before = list(
                 self._options.mentions(text, max(0, phrase.start() - 200), phrase.start() + 2)
             )
@@ -223,6 +213,13 @@ def _are_a_subject(text: str, options: list[Mention]) -> bool:
         if links.link_between(text, first, second) is None:
             return _WORDS_FOLLOW.match(text, first.end) is not None
     return False
+
+
+def _is_first_item(text: str, found: Mention) -> bool:
+    """Whether option A begins a line, and lines for B and C follow."""
+    lead = text[text.rfind("\n", 0, found.start) + 1 : found.start]
+    begins_line = found.values == ("A",) and not lead.strip(" *#-")
+    return begins_line and _NEXT_ITEMS.match(text, found.end, found.end + 3000) is not None
 
 
 def _next_to_listed(text: str, start: int) -> bool:
