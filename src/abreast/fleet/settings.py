@@ -14,7 +14,7 @@ _POSITIVE = (
     "replicas", "tensor_parallel", "max_context", "concurrency", "start_timeout", "stall_timeout",
 )  # fmt: skip
 _MOST_REPLICAS = 10_000
-_LAUNCH_ONLY: dict[str, Any] = {
+LAUNCH_ONLY: dict[str, Any] = {
     "replicas": None, "tensor_parallel": 1, "dtype": "auto", "max_context": None, "lora": None,
     "trust_remote_code": False, "deterministic": False, "engine_args": {}, "engine_command": None,
     "ray": None,
@@ -55,7 +55,7 @@ class FleetSettings(Struct, frozen=True, kw_only=True):
             raise UsageError(f"--replicas is {self.replicas}, and the limit is {_MOST_REPLICAS:,}")
         if not self.model and not self.url:
             raise UsageError("name a model to launch, or a running server with --url")
-        for name, default in _LAUNCH_ONLY.items():
+        for name, default in LAUNCH_ONLY.items():
             if self.url and getattr(self, name) != default:
                 raise UsageError(
                     f"{_flag(name)} has no effect on a server that is already running: "

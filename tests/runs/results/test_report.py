@@ -6,6 +6,7 @@ from playwright.sync_api import sync_playwright
 
 import abreast
 from abreast import Chunk, ReplicaError
+from abreast.fleet.settings import FleetSettings
 from tests.data.reading import png
 from tests.fakes.agent import agent, call
 from tests.fakes.model import FakeModel, prompt_text
@@ -47,6 +48,22 @@ class TwoReplicas(FakeModel):
             raise ReplicaError("the replica died")
         async for chunk in super().stream(request):
             yield chunk
+
+
+@pytest.mark.parametrize(
+    ("settings", "shown"),
+    [
+        ({"model": "m"}, {"engine", "dtype", "tensor_parallel"}),
+        ({"url": ("http://127.0.0.1:1",)}, {"url"}),
+        ({"url": ("http://127.0.0.1:1",), "engine": "vllm"}, {"url", "engine"}),
+    ],
+)
+def test_launch_defaults_are_shown_only_for_a_launched_fleet(visit, settings, shown):
+    model = FakeModel()
+    model.settings = FleetSettings(**settings)
+    page = visit(abreast.evaluate(model, ["Hello."], grader=False))
+    names = page.locator("#settings div:has(> h3:text-is('Fleet')) th").all_text_contents()
+    assert {"engine", "dtype", "tensor_parallel", "url"}.intersection(names) == shown
 
 
 def test_an_episode_shows_every_message_as_text(visit):

@@ -9,6 +9,7 @@ import msgspec
 from abreast.data.cells import as_text
 from abreast.data.columns import ABSENT, cell_at
 from abreast.data.messages import MARKER
+from abreast.fleet.settings import DEFAULT_ENGINE, LAUNCH_ONLY
 from abreast.model import Chunk, Message
 from abreast.row import conversation_text, turn_text
 from abreast.runs.folder.files import atomic_write
@@ -158,6 +159,12 @@ def _displayed(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def _fleet_settings(recorded: dict[str, Any]) -> dict[str, Any]:
+    """An attached fleet's launch defaults are left out, since its servers have their own."""
+    unused = LAUNCH_ONLY | {"engine": DEFAULT_ENGINE} if recorded.get("url") else {}
+    return {name: value for name, value in recorded.items() if value != unused.get(name)}
+
+
 def _settings(run: Run) -> dict[str, dict[str, str]]:
     """The settings of run.json in titled groups, without empty values."""
     record = msgspec.to_builtins(run.record)
@@ -167,7 +174,7 @@ def _settings(run: Run) -> dict[str, dict[str, str]]:
     judge = record["grader"] or {}
     groups = {
         "Model": start["info"] | fingerprints | {"notes": None},
-        "Fleet": start["fleet"],
+        "Fleet": _fleet_settings(start["fleet"]),
         "Task": record["task"] | record["data"] | {"sampling": None},
         "Tools": {f"tool {n}": one.get("function") for n, one in enumerate(record["tools"], 1)},
         "Sampling": record["sampling"] if record["starts"] else {},
