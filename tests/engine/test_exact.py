@@ -6,6 +6,7 @@ float32, some of 8,000 tokens, on models of real width.
 
 import asyncio
 import random
+import re
 from contextlib import aclosing
 
 import pytest
@@ -161,6 +162,27 @@ async def test_steps_that_overlap_and_come_in_bursts_as_on_a_gpu(folder_of, name
         force_drafts(engine, requests, expected, RANDOM)
         replies, *_ = await asyncio.gather(answers(engine, requests), *map(abandon, requests))
         assert_same(replies, expected, "the same with drafts")
+
+
+@pytest.mark.parametrize("cache_tokens", [320, 4000])
+async def test_constraints_hold_at_every_step_of_a_burst(folder_of, device, cache_tokens):
+    # Each token changes the next one's mask, and the replies end at different steps of a burst.
+    patterns = [f"([a-z][0-9][A-Z]){{{times}}}" for times in range(1, 25)]
+    requests = [
+        chat("Hi", regex=pattern, temperature=1, seed=seed, logprobs=0, max_tokens=100)
+        for seed, pattern in enumerate(patterns)
+    ]
+    requests += [chat("Hi", temperature=1, seed=seed, max_tokens=seed) for seed in (30, 45)]
+    settings = {"max_context": 320, "cache_tokens": cache_tokens, "speculate": False}
+    async with running(folder_of("qwen2"), device=device, **settings) as engine:
+        expected = await answers(engine, requests, 1)
+        stepper, lengths = stepper_of(engine), []
+        stepper._lookahead, stepper._bursts.limit = 2, lambda _: MAX_BURST
+        stepper._bursts.observe = lambda steps, _: lengths.append(steps)
+        assert_same(await answers(engine, requests), expected, "in bursts")
+        assert ((await engine.counters())["preemptions"] > 0) == (cache_tokens == 320)
+    assert MAX_BURST in lengths
+    assert all(map(re.fullmatch, patterns, [reply.text for reply in expected]))
 
 
 async def test_256_sequences_in_a_batch_and_two_replicas(folder_of):

@@ -70,7 +70,7 @@ class Stepper:
         self._sampler = Sampler(runner.latest, vocabulary)
         self._grammars = GrammarMasks(threads, pin=self._device.type == "cuda")
         self._buffers = TokenBuffers(limits.slots, vocabulary)
-        self._drawer = TokenDrawer(self._sampler, self._buffers, paged)
+        self._drawer = TokenDrawer(self._sampler, self._grammars, self._buffers, paged)
         self._replies: dict[Sequence, ReplyBuilder] = {}
         self._launched: deque[_LaunchedStep] = deque()
         self._outputs: list[tuple[ReplyBuilder, Output]] = []
@@ -91,10 +91,9 @@ class Stepper:
 
     def step(self) -> list[tuple[ReplyBuilder, Output]]:
         """Run one step, and return the chunks and errors that are ready to be sent."""
-        overlaps = self._lookahead and not self._grammars.running
-        burst = self._bursts.limit(len(self._buffers.replies)) if overlaps else 1
+        burst = self._bursts.limit(len(self._buffers.replies)) if self._lookahead else 1
         plan = self.scheduler.plan(burst, self._speculator.step_tokens() if self._speculator else 0)
-        if overlaps and len(plan.slots):
+        if self._lookahead and len(plan.slots):
             gpu_waited = not self._launched or self._launched[-1].done.has_gpu_reached()
             self._bursts.observe(plan.steps, gpu_waited)
         if plan.preempted:
@@ -142,9 +141,7 @@ class Stepper:
             return
         self._sampler.allow(self._grammars.wait())
         self._start_decoding([self._replies[one.sequence] for one in plan.pieces if one.samples])
-        step = self._draw(logits, plan)
-        self._launched.append(step)
-        self._grammars.follow(step.slots, step.tokens.results[0], step.done)
+        self._launched.append(self._draw(logits, plan))
         if self._vision and plan.pieces:
             # A sequence that waits for a copy of a state has no piece, but shares their images.
             prefills = {piece.sequence for piece in plan.pieces}.union(self.scheduler.prefilling)

@@ -9,7 +9,7 @@ import torch
 from llguidance.numpy import consume_token_par, fill_next_token_bitmask_par
 from torch import Tensor
 
-from abreast.engine.kernels.transfer import Event
+from abreast.engine.kernels.transfer import Event, download
 from abreast.engine.outputs.reply import ReplyBuilder
 from abreast.engine.scheduling.plan import Integers
 
@@ -38,10 +38,13 @@ class GrammarMasks:
         self.running |= starting
         return self._masks({slot: reply.grammar for slot, reply in starting.items()})
 
-    def follow(self, slots: Integers, ids: Tensor, done: Event) -> None:
-        """Have the grammars take a step's tokens, which are in `ids` once the step is done."""
+    def follow(self, slots: Integers, tokens: Tensor) -> None:
+        """Have the grammars take a step's tokens, one for each slot, once they are drawn."""
         if self.running:
-            self._next = self._follower.submit(self._advance, dict(self.running), slots, ids, done)
+            on_host, done = download(tokens), Event(tokens.device)
+            self._next = self._follower.submit(
+                self._advance, dict(self.running), slots, on_host, done
+            )
 
     def wait(self) -> Masks | None:
         """The masks that follow the last step. No grammar is in use once this returns."""
@@ -49,15 +52,11 @@ class GrammarMasks:
         return job.result() if job else None
 
     def _advance(
-        self,
-        replies: dict[int, ReplyBuilder],
-        slots: Integers,
-        ids: Tensor,
-        done: Event,
+        self, replies: dict[int, ReplyBuilder], slots: Integers, tokens: Tensor, done: Event
     ) -> Masks | None:
         done.wait()
         grammars, drawn = {}, []
-        for slot, token in zip(slots.tolist(), ids.numpy()[0, :, 0].tolist(), strict=True):
+        for slot, token in zip(slots.tolist(), tokens.tolist(), strict=True):
             if (reply := replies.get(slot)) and (grammar := reply.grammar):
                 # The step thread reads an ended grammar's state, so it is not touched again.
                 grammar.ended |= token < 0 or token in reply.stop_ids

@@ -9,6 +9,7 @@ from torch import Tensor
 from abreast.engine.kernels import kernels_for
 from abreast.engine.kernels.draft_records import Placement
 from abreast.engine.kernels.transfer import upload
+from abreast.engine.outputs.grammar_masks import GrammarMasks
 from abreast.engine.outputs.reply import ReplyBuilder
 from abreast.engine.outputs.sampler import Sampler
 from abreast.engine.outputs.tempered import tempered
@@ -30,13 +31,20 @@ class StepTokens(NamedTuple):
 class TokenDrawer:
     """`runner` is None for a model that is not batched, which has neither bursts nor drafts."""
 
-    def __init__(self, sampler: Sampler, buffers: TokenBuffers, runner: PagedRunner | None) -> None:
-        self._sampler, self._buffers, self._runner = sampler, buffers, runner
+    def __init__(
+        self,
+        sampler: Sampler,
+        grammars: GrammarMasks,
+        buffers: TokenBuffers,
+        runner: PagedRunner | None,
+    ) -> None:
+        self._sampler, self._grammars = sampler, grammars
+        self._buffers, self._runner = buffers, runner
 
     def draw(self, logits: Tensor, plan: StepPlan, slots: Integers, at: Integers) -> StepTokens:
         """Draw the tokens of the plan's steps, running all but the first.
 
-        `slots` and `at` are from `plan.yielding`.
+        `slots` and `at` are from `plan.yielding`. The sampler must have the first step's masks.
         """
         if plan.drafts and self._runner:
             return self._draw_and_accept(
@@ -46,8 +54,11 @@ class TokenDrawer:
         for draw in self._sampler.draws(slots, at, plan.steps):
             if steps and self._runner:
                 logits = self._runner.advance()
+                self._sampler.allow(self._grammars.wait())
             logits = logits[: len(slots)]
-            steps.append(self._with_logprobs(logits, draw(logits), slots))
+            tokens = draw(logits)
+            self._grammars.follow(slots, tokens)
+            steps.append(self._with_logprobs(logits, tokens, slots))
         return StepTokens([torch.stack(part) for part in zip(*steps, strict=True)])
 
     def _draw_and_accept(
@@ -57,8 +68,10 @@ class TokenDrawer:
         tokens, state = self._sampler.draw_with_drafts(logits, slots, at, placement, drafts)
         accept = kernels_for(logits.device).accept_drafts
         rows, sizes = accept(tokens, placement, len(slots), state, runner.accepted)
-        results = self._with_logprobs(logits, tokens, slots, placement[Placement.OWNERS])
-        return StepTokens([part[rows] for part in results], sizes)
+        of_rows = self._with_logprobs(logits, tokens, slots, placement[Placement.OWNERS])
+        results = [part[rows] for part in of_rows]
+        self._grammars.follow(slots, results[0][0, :, 0])  # a sequence with a grammar has no draft
+        return StepTokens(results, sizes)
 
     def _with_logprobs(
         self, logits: Tensor, tokens: Tensor, slots: Integers, owners: Tensor | None = None
