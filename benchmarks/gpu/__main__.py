@@ -11,6 +11,7 @@ import json
 import torch
 import transformers as hf
 
+from benchmarks.engine_cpu import descendants, peak_gigabytes
 from benchmarks.gpu import host, roofline, shapes, workloads
 from benchmarks.gpu.peer import transformers_rate
 from benchmarks.gpu.survey import HEADING, Survey
@@ -24,12 +25,15 @@ def run(shape, wanted, rounds, engine_args):
     names = [name for name in survey.workloads if not wanted or name in wanted]
     if not wanted:
         names = [name for name in names if _ONLY_FOR.get(name, shape) == shape]
+    others = descendants()
     with survey.fleet as fleet:
         if (info := asyncio.run(fleet.info())).slots == 1:
             print(f"{shape:14} is not batched, so only one request is timed.", *info.notes)
             names, rounds = ["one"], 1
         for name in names:
             survey.time(name, rounds)
+        memory = peak_gigabytes(descendants() - others)
+        print(f"{shape:14} {memory:.1f} GB of resident memory at the peak, with its workers")
     for name in set(names).intersection(_WITH_PEER):
         print(f"{shape:14} {name:17} {peer_result(shape, survey.workloads[name])}", flush=True)
         gc.collect()
