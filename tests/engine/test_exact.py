@@ -185,6 +185,19 @@ async def test_constraints_hold_at_every_step_of_a_burst(folder_of, device, cach
     assert all(map(re.fullmatch, patterns, [reply.text for reply in expected]))
 
 
+async def test_a_chunk_under_a_constraint_does_not_wait_for_the_next_burst(folder_of):
+    request = replace(chat("Hi", regex="[a-z]{200}", max_tokens=25), chunk_seconds=0)
+    async with running(folder_of("qwen2"), speculate=False) as engine:
+        stepper, events = stepper_of(engine), []
+        stepper._lookahead, stepper._bursts.limit = 2, lambda _: MAX_BURST
+        advance, report = stepper._runner.advance, engine._steps._report
+        stepper._runner.advance = lambda: events.append("pass") or advance()
+        engine._steps._report = lambda sent: events.extend(["chunk"] * len(sent)) or report(sent)
+        await answers(engine, [request])
+    passes = [events[:at].count("pass") for at, event in enumerate(events) if event == "chunk"]
+    assert passes == [2, 10, 18, 25]  # for tokens 1, 9, 17 and 25
+
+
 async def test_256_sequences_in_a_batch_and_two_replicas(folder_of):
     requests = [chat(f"{i}", max_tokens=12, temperature=1, seed=i, logprobs=1) for i in range(256)]
     async with running(folder_of("llama"), slots=256, step_tokens=8192) as engine:

@@ -11,7 +11,7 @@ from abreast.engine.scheduling.scheduler import Scheduler
 from abreast.engine.scheduling.sequence import Sequence
 from abreast.engine.startup.load import LoadedModel
 from abreast.engine.step_counters import StepCounters
-from abreast.engine.stepper import Output
+from abreast.engine.stepper import Output, Send
 
 
 class _LaunchedStep(NamedTuple):
@@ -44,13 +44,11 @@ class RewardStepper:
         self._replies.pop(reply.sequence, None)
         self._unschedule(reply.sequence)
 
-    def step(self) -> list[tuple[ReplyBuilder, Output]]:
+    def step(self, send: Send) -> None:
         if self._scheduled:
             self._launch()
-        outputs = []
         while len(self._launched) > bool(self._scheduled):
-            outputs += self._read(self._launched.popleft())
-        return outputs
+            send(self._read(self._launched.popleft()))
 
     def drop_caches(self) -> None:
         self._scheduler.drop_caches()

@@ -101,7 +101,7 @@ class StepThread:
         try:
             with torch.inference_mode():
                 while self._read_inbox():
-                    self._report(self._live.stepper.step())
+                    self._live.stepper.step(self._report)
             self._end("the engine is closed")
         except BaseException as error:
             _log.exception("a step failed")

@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +28,7 @@ from abreast.errors import AbreastError, RequestError
 from abreast.model import Chunk
 
 Output = Chunk | Exception
+Send = Callable[[list[tuple[ReplyBuilder, Output]]], None]
 
 _GPU_LOOKAHEAD = 2  # steps, or bursts of them, that may be unread when the next is planned
 _IMAGE_POLL_SECONDS = 0.001
@@ -52,6 +54,8 @@ class Stepper:
     On a GPU, steps are launched before the tokens of earlier ones are read, so that a pause of
     the host does not leave the GPU idle. Those tokens stay on the device as the later steps'
     input. A sequence that has ended or was preempted meanwhile has its late tokens dropped.
+    While a grammar runs, each draw waits for masks that the host makes from the previous token, so
+    only the forward pass is launched early.
     """
 
     def __init__(self, loaded: LoadedModel, threads: int) -> None:
@@ -89,8 +93,8 @@ class Stepper:
                 self._detach(reply.sequence.slot)
             self.scheduler.remove(reply.sequence)
 
-    def step(self) -> list[tuple[ReplyBuilder, Output]]:
-        """Run one step, and return the chunks and errors that are ready to be sent."""
+    def step(self, send: Send) -> None:
+        """Run one step or burst, and give `send` the chunks and errors that become ready."""
         burst = self._bursts.limit(len(self._buffers.replies)) if self._lookahead else 1
         plan = self.scheduler.plan(burst, self._speculator.step_tokens() if self._speculator else 0)
         if self._lookahead and len(plan.slots):
@@ -99,23 +103,28 @@ class Stepper:
         if plan.preempted:
             self._detach_preempted(plan.preempted)
         if plan.tokens:
-            self._launch(plan)
+            self._launch(plan, send)
         elif self._launched:
             self._read_oldest()
         elif not plan.preempted:
             time.sleep(_IMAGE_POLL_SECONDS)  # the only work is a prefill that waits for an image
-        while len(self._launched) > self._lookahead or (
-            self._launched and self._launched[0].done.has_gpu_reached()
-        ):
+        while self._should_read():
             self._read_oldest()
-        outputs, self._outputs = self._outputs, []
-        return outputs
+        send(self._take_outputs())
 
     def drop_caches(self) -> None:
         """Forget everything that the weights have computed. No request may be running."""
         self.scheduler.drop_caches()
         if self._vision:
             self._vision.drop_features()
+
+    def _should_read(self) -> bool:
+        """Whether to read the oldest step before the next one is planned."""
+        if len(self._launched) > self._lookahead:
+            return True
+        if self._grammars.running:
+            return False  # reading would delay the next forward pass, so `_launch` does it after
+        return bool(self._launched) and self._launched[0].done.has_gpu_reached()
 
     def _images_are_ready(self, sequence: Sequence) -> bool:
         return not self._vision or self._vision.is_ready(sequence, self.scheduler.waiting)
@@ -124,14 +133,13 @@ class Stepper:
         """Give preempted sequences the tokens that were drawn for them, and empty their slots."""
         if not self._grammars.running.keys().isdisjoint(slots):
             # A grammar has already consumed the unread tokens, so the reply must get them too.
-            while self._launched:
-                self._read_oldest()
+            self._read_all()
         for slot in slots:
             if slot in self._buffers.replies:
                 self._flush(slot, time.monotonic())
             self._detach(slot)
 
-    def _launch(self, plan: StepPlan) -> None:
+    def _launch(self, plan: StepPlan, send: Send) -> None:
         self.counters.count_plan(plan)
         try:
             logits = self._runner.forward(plan)
@@ -139,6 +147,9 @@ class Stepper:
             for sequence in list(self.scheduler.running.values()):
                 self._fail(sequence, error)
             return
+        if self._grammars.running:
+            self._read_all()  # the draw must wait for the earlier steps anyway, to get its masks
+            send(self._take_outputs())  # now, since every step of a burst will wait for masks
         self._sampler.allow(self._grammars.wait())
         self._start_decoding([self._replies[one.sequence] for one in plan.pieces if one.samples])
         self._launched.append(self._draw(logits, plan))
@@ -171,6 +182,14 @@ class Stepper:
         )
         uses, scores = self._buffers.uses[slots], list(map(download, scores))
         return _LaunchedStep(plan, slots, uses, tokens, scored, scores, drafts, Event(self._device))
+
+    def _take_outputs(self) -> list[tuple[ReplyBuilder, Output]]:
+        outputs, self._outputs = self._outputs, []
+        return outputs
+
+    def _read_all(self) -> None:
+        while self._launched:
+            self._read_oldest()
 
     def _read_oldest(self) -> None:
         step, row = self._launched.popleft(), 0

@@ -19,7 +19,7 @@ Masks = tuple[list[int], Tensor]  # slots, and a row on the host for each, with 
 class GrammarMasks:
     """One thread waits for each step's tokens, and has llguidance's pool work on them at once.
 
-    Meanwhile the step thread launches the next forward pass and sends chunks.
+    Meanwhile the step thread launches the next forward pass.
     """
 
     def __init__(self, threads: int, pin: bool) -> None:
