@@ -33,7 +33,7 @@ def run(shape, wanted, rounds, engine_args):
         for name in names:
             survey.time(name, rounds)
         memory = peak_gigabytes(descendants() - others)
-        print(f"{shape:14} {memory:.1f} GB resident at the peak (shared pages count in each worker)")
+        print(f"{shape:14} {memory:.1f} GB resident at the peak, summed over its processes")
     for name in set(names).intersection(_WITH_PEER):
         print(f"{shape:14} {name:17} {peer_result(shape, survey.workloads[name])}", flush=True)
         gc.collect()
