@@ -167,9 +167,10 @@ async def test_steps_that_overlap_and_come_in_bursts_as_on_a_gpu(folder_of, name
 @pytest.mark.parametrize("cache_tokens", [320, 4000])
 async def test_constraints_hold_at_every_step_of_a_burst(folder_of, device, cache_tokens):
     # Each token changes the next one's mask, and the replies end at different steps of a burst.
-    patterns = [f"([a-z][0-9][A-Z]){{{times}}}" for times in range(1, 25)]
+    # No two of the long ones fit in the small cache, which forces preemption.
+    patterns = [f"([a-z][0-9][A-Z]){{{times}}}" for times in (*range(1, 17), *range(70, 74))]
     requests = [
-        chat("Hi", regex=pattern, temperature=1, seed=seed, logprobs=0, max_tokens=100)
+        chat("Hi", regex=pattern, temperature=1, seed=seed, logprobs=0, max_tokens=250)
         for seed, pattern in enumerate(patterns)
     ]
     requests += [chat("Hi", temperature=1, seed=seed, max_tokens=seed) for seed in (30, 45)]
