@@ -64,6 +64,12 @@ def assert_same(got, expected, case):
     assert not different, case
 
 
+def force_bursts(engine):
+    """Make steps overlap as on a GPU, in the longest bursts."""
+    stepper = stepper_of(engine)
+    stepper._lookahead, stepper._bursts.limit = 2, lambda _: MAX_BURST
+
+
 async def assert_continues(engine, requests, expected):
     kept = [len(reply.token_ids) // 2 for reply in expected]
     continued = [
@@ -150,8 +156,7 @@ async def test_steps_that_overlap_and_come_in_bursts_as_on_a_gpu(folder_of, name
     settings = {"max_context": 320, "cache_tokens": cache_tokens, "step_tokens": 40}
     async with running(folder_of(name), **settings) as engine:
         expected = await answers(engine, requests)
-        stepper_of(engine)._lookahead = 2
-        stepper_of(engine)._bursts.limit = lambda _: MAX_BURST
+        force_bursts(engine)
 
         async def abandon(request):
             async with aclosing(engine.stream(request)) as stream:
@@ -178,7 +183,7 @@ async def test_constraints_hold_at_every_step_of_a_burst(folder_of, device, cach
     async with running(folder_of("qwen2"), device=device, **settings) as engine:
         expected = await answers(engine, requests, 1)
         stepper, lengths = stepper_of(engine), []
-        stepper._lookahead, stepper._bursts.limit = 2, lambda _: MAX_BURST
+        force_bursts(engine)
         stepper._bursts.observe = lambda steps, _: lengths.append(steps)
         assert_same(await answers(engine, requests), expected, "in bursts")
         assert ((await engine.counters())["preemptions"] > 0) == (cache_tokens == 320)
@@ -190,7 +195,7 @@ async def test_a_chunk_under_a_constraint_does_not_wait_for_the_next_burst(folde
     request = replace(chat("Hi", regex="[a-z]{200}", max_tokens=25), chunk_seconds=0)
     async with running(folder_of("qwen2"), speculate=False) as engine:
         stepper, events = stepper_of(engine), []
-        stepper._lookahead, stepper._bursts.limit = 2, lambda _: MAX_BURST
+        force_bursts(engine)
         advance, report = stepper._runner.advance, engine._steps._report
         stepper._runner.advance = lambda: events.append("pass") or advance()
         engine._steps._report = lambda sent: events.extend(["chunk"] * len(sent)) or report(sent)
