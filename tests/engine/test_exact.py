@@ -30,7 +30,7 @@ SAMPLINGS = [
 ]
 
 
-def workload(count, longest, images, long_replies=None):
+def workload(count, longest, images, long_replies=None, long_tokens=60):
     rng = random.Random(0)
     stems = ["".join(rng.choices("abcdefgh ", k=30)) for _ in range(4)]
     pictures = [tiny.picture(seed, 48 + seed % 3 * 80, 24 + seed % 2 * 16) for seed in range(12)]
@@ -47,8 +47,9 @@ def workload(count, longest, images, long_replies=None):
         if index % 250 == 62:  # few, since the host cannot run ahead while one runs
             sampling["regex"] = "[a-z]{12}"
         # A run of long replies outgrows a small cache, which forces preemption.
-        budget = 60 if index < (long_replies or 10 + count // 25) else rng.randrange(3, 10)
-        request = chat(text, *shown, max_tokens=budget, ignore_eos=budget == 60, **sampling)
+        is_long = index < (long_replies or 10 + count // 25)
+        budget = long_tokens if is_long else rng.randrange(3, 10)
+        request = chat(text, *shown, max_tokens=budget, ignore_eos=is_long, **sampling)
         requests.append(replace(request, tempered_logprobs=index % 2 == 0))
     return requests
 
@@ -223,7 +224,8 @@ async def test_256_sequences_in_a_batch_and_two_replicas(folder_of):
 @pytest.mark.parametrize("name", ON_A_GPU)
 async def test_float32_on_a_gpu(folder_of, name):
     """It has fewer requests, because its matrix products do not use the tensor cores."""
-    requests = workload(100, 8000, name in tiny.PROCESSORS, long_replies=50)
+    tokens = 60 if "wide" in name else 150  # with 60, the tiny model preempts none
+    requests = workload(100, 8000, name in tiny.PROCESSORS, long_replies=50, long_tokens=tokens)
     base = {"device": "cuda", "dtype": "float32", "cache_tokens": 50_000, "slots": 128}
     await assert_exact(folder_of(name), requests, 8000, 8448, **base)
 
